@@ -1,0 +1,1 @@
+"""Errors and file handling that every layer shares. Internal."""
