@@ -1,0 +1,92 @@
+"""Multi-head self-attention over a class token and a grid of patches."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from monai_neurotx.networks.blocks.dropout import Dropout
+from monai_neurotx.networks.blocks.factorisation import EVERYTHING, FullAttention, SpanAttention
+from monai_neurotx.networks.blocks.rotary import Rotary
+
+HEAD_WIDTH = 32  # whatever the hidden size, as in the paper's parameter counts
+
+
+class Attention(nn.Module):
+    """A pre-norm residual attention, with its heads split equally between `spans`."""
+
+    def __init__(
+        self,
+        grid: Sequence[int],
+        hidden_size: int,
+        num_heads: int,
+        spans: Sequence[str] = (EVERYTHING,),
+        rotary: bool = False,
+        dropout_rate: float = 0.0,
+    ) -> None:
+        super().__init__()
+        if num_heads < 1 or num_heads % len(spans):
+            raise ValueError(f"num_heads must be a positive multiple of {len(spans)}, got {num_heads}.")
+        self.num_heads = num_heads
+        self.width = HEAD_WIDTH
+        self.norm = nn.LayerNorm(hidden_size)
+        self.qkv = nn.Linear(hidden_size, 3 * num_heads * HEAD_WIDTH, bias=False)
+        self.rotary = Rotary(grid, HEAD_WIDTH) if rotary else None
+        self.spans = nn.ModuleList(
+            FullAttention() if span == EVERYTHING else SpanAttention(grid, span) for span in spans
+        )
+        self.out = nn.Linear(num_heads * HEAD_WIDTH, hidden_size)
+        self.dropout = Dropout(dropout_rate)
+
+    def forward(self, tokens: Tensor, class_only: bool = False) -> Tensor:
+        """`(B, 1 + patches, hidden)` to the same shape, or to the class token's `(B, 1, hidden)`."""
+        normed = self.norm(tokens)
+        if class_only:
+            tokens, mixed = tokens[:, :1], self._attend_from_class_token(normed)
+        else:
+            query, key, value = self._project(normed)
+            mixed = self._attend(query, key, value).transpose(1, 2).flatten(2)
+        return tokens + self.dropout(self.out(mixed))
+
+    def matrix(self, tokens: Tensor) -> Tensor:
+        """The attention that `forward` applies, averaged over heads: `(B, queries, keys)`."""
+        query, key, _ = self._project(self.norm(tokens))
+        identity = torch.eye(tokens.shape[1], dtype=query.dtype, device=query.device)
+        return self._attend(query, key, identity.expand(*query.shape[:2], -1, -1)).mean(1)
+
+    def _heads(self, x: Tensor) -> Tensor:
+        """b n (h d) -> b h n d"""
+        return x.reshape(-1, x.shape[1], self.num_heads, self.width).transpose(1, 2)
+
+    def _project(self, normed: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        query, key, value = [self._heads(x) for x in self.qkv(normed).chunk(3, -1)]
+        if self.rotary is not None:
+            query, key = self.rotary(query), self.rotary(key)
+        return query, key, value
+
+    def _attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        if len(self.spans) == 1:
+            return self.spans[0](query, key, value)
+        queries, keys, values = [x.chunk(len(self.spans), 1) for x in [query, key, value]]
+        mixed = []
+        for index, span in enumerate(self.spans):
+            mixed.append(span(queries[index], keys[index], values[index]))
+        return torch.cat(mixed, 1)
+
+    def _attend_from_class_token(self, normed: Tensor) -> Tensor:
+        """The class token's row of attention, which is the same under every factorisation.
+
+        With one query it is far cheaper to move the key and value projections to the query's side,
+        as q·(Kx) = (Kᵀq)·x and Σ a(Vx) = V(Σ ax), than to apply them to every token.
+        """
+        to_query, to_key, to_value = self.qkv.weight.chunk(3)
+        query = F.linear(normed[:, 0], to_query).reshape(-1, self.num_heads, self.width) * self.width**-0.5
+        if self.rotary is None:
+            probe = query.transpose(0, 1) @ to_key.reshape(self.num_heads, self.width, -1)  # h b hidden
+            scores = probe.transpose(0, 1) @ normed.transpose(1, 2)  # b h n
+        else:  # each key turns by its own angle, so the keys have to exist
+            scores = (self.rotary(self._heads(F.linear(normed, to_key))) @ query.unsqueeze(3)).squeeze(3)
+        pooled = (scores.softmax(-1) @ normed).transpose(0, 1)  # h b hidden
+        mixed = pooled @ to_value.reshape(self.num_heads, self.width, -1).transpose(1, 2)  # h b d
+        return mixed.transpose(0, 1).reshape(-1, 1, self.num_heads * self.width)
