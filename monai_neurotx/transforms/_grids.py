@@ -1,0 +1,73 @@
+"""Moving volumes between voxel grids, and between MONAI, NumPy and ITK."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from monai.data import MetaTensor
+from monai.utils import convert_to_numpy
+from nibabel.affines import from_matvec, voxel_sizes
+from scipy import ndimage
+
+FWHM_PER_SIGMA = 2.3548
+
+
+def unpack(img: torch.Tensor) -> tuple[np.ndarray, np.ndarray]:
+    """The (X, Y, Z) float32 voxels and the affine of a (1, X, Y, Z) image."""
+    if not isinstance(img, MetaTensor):
+        raise TypeError(f"Expected a MetaTensor, which carries its affine, but got {type(img).__name__}.")
+    if img.ndim != 4 or img.shape[0] != 1:
+        raise ValueError(f"Expected one volume of shape (1, X, Y, Z), but got {tuple(img.shape)}.")
+    volume = convert_to_numpy(img, dtype=np.float32)[0]
+    if not np.isfinite(volume).all():
+        raise ValueError("The volume has NaN or infinite voxels. Replace them, as `read_volume` does.")
+    return volume, convert_to_numpy(img.affine, dtype=np.float64)
+
+
+def repack(volume: np.ndarray, like: torch.Tensor, affine: np.ndarray | None = None) -> MetaTensor:
+    """(X, Y, Z) voxels as an image with the device and metadata of `like`, and its affine by default."""
+    voxels = torch.as_tensor(np.ascontiguousarray(volume[None], dtype=np.float32), device=like.device)
+    result = MetaTensor(voxels).copy_meta_from(like)
+    if affine is not None:
+        result.affine = torch.as_tensor(affine)
+    return result
+
+
+def resample(
+    volume: np.ndarray, affine: np.ndarray, shape: Sequence[int], new_affine: np.ndarray, order: int = 1
+) -> np.ndarray:
+    """`volume` on another grid in the same world, as float32, anti-aliased, and zero where it has no data."""
+    to_old = np.linalg.solve(affine, new_affine)
+    # Blur each axis from the width of an old voxel to that of a new one.
+    step = np.linalg.norm(to_old[:3, :3], axis=1)
+    sigma = np.sqrt(np.maximum(step**2 - 1, 0)) / FWHM_PER_SIGMA
+    smooth = ndimage.gaussian_filter(volume.astype(np.float32), sigma)
+    return ndimage.affine_transform(
+        smooth, to_old, output_shape=tuple(shape), order=order, mode="grid-constant"
+    )
+
+
+def coarser_grid(
+    shape: Sequence[int], affine: np.ndarray, spacing: float
+) -> tuple[tuple[int, ...], np.ndarray]:
+    """The shape and affine of the same field of view, with no voxel much finer than `spacing` mm."""
+    new_shape = np.clip(np.ceil(np.multiply(shape, voxel_sizes(affine)) / spacing - 1e-3), 2, shape)
+    step = np.divide(shape, new_shape)
+    return tuple(int(n) for n in new_shape), affine @ from_matvec(np.diag(step), (step - 1) / 2)
+
+
+def to_itk(volume: np.ndarray, spacing: Sequence[float], origin: Sequence[float] = (0, 0, 0)) -> Any:
+    """An ITK image along the world's axes. ITK's arrays are indexed (z, y, x)."""
+    import itk
+
+    image = itk.image_from_array(np.ascontiguousarray(volume.T))
+    image.SetSpacing([float(mm) for mm in spacing])
+    image.SetOrigin([float(mm) for mm in origin])
+    return image
+
+
+def from_itk(image: Any) -> np.ndarray:
+    import itk
+
+    return itk.array_from_image(image).T

@@ -1,0 +1,40 @@
+"""The MNI152 template that nilearn ships, and the grid of prepared volumes."""
+
+from functools import cache
+
+import numpy as np
+from nibabel.affines import from_matvec
+
+from monai_neurotx.transforms._grids import resample
+
+__all__ = ["load_template", "template_grid"]
+
+# The template's brain with a margin of about 4 mm, in RAS mm. It is symmetric about x = 0.
+LOW_CORNER = np.array([-76.0, -111.0, -76.0])
+HIGH_CORNER = np.array([76.0, 77.0, 86.0])
+
+
+def template_grid(size: int = 64) -> np.ndarray:
+    """The (4, 4) RAS affine of a `size`³ grid around the template's brain.
+
+    Flipping axis 0 of a volume on this grid mirrors it about the midline.
+    """
+    spacing = (HIGH_CORNER - LOW_CORNER) / size
+    return from_matvec(np.diag(spacing), LOW_CORNER + spacing / 2)
+
+
+def load_template(size: int = 64) -> tuple[np.ndarray, np.ndarray]:
+    """The skull-stripped T1w template (float32, 0 to 1) and its brain mask (bool) on `template_grid`."""
+    template, mask = _on_grid(size)
+    return template.copy(), mask.copy()
+
+
+@cache
+def _on_grid(size: int) -> tuple[np.ndarray, np.ndarray]:
+    from nilearn.datasets import load_mni152_brain_mask, load_mni152_template
+
+    template, mask = (
+        resample(np.asarray(image.dataobj), image.affine, (size,) * 3, template_grid(size))
+        for image in (load_mni152_template(resolution=1), load_mni152_brain_mask(resolution=1))
+    )
+    return template, mask > 0.5
