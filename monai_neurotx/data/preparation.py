@@ -73,7 +73,7 @@ def prepare(
             worker, or one scan left to do, the work is done in this process.
     """
     if workers is None:
-        workers = min(loky.cpu_count(only_physical_cores=True), MOST_DEFAULT_WORKERS)
+        workers = min(loky.cpu_count(), MOST_DEFAULT_WORKERS)
     if workers < 1:
         raise InputError(f"workers must be at least 1, not {workers}.")
     cache_dir = cache_dir.expanduser().absolute()

@@ -28,10 +28,10 @@ AIR_PERCENTILE = 5  # Air fills more of any head scan than this.
 WHITE_MATTER_PERCENTILE = 85  # White matter is the brightest third of a T1w brain.
 
 # A scan beyond one of these limits is flagged as doubtful.
-LEAST_CORRELATION = 0.4
+LEAST_CORRELATION = 0.45
 LEAST_DICE = 0.9
 BRAIN_VOLUME_ML = (800, 2100)
-MOST_STRETCH = 1.35
+MOST_STRETCH = 1.4
 THICKEST_SLICE_MM = 4.0
 MOST_NAN_SHARE = 0.001
 

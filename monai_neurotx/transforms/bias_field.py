@@ -28,7 +28,7 @@ class N4BiasCorrection(Transform):
         iterations: the most iterations of each fit.
     """
 
-    def __init__(self, *, spacing: float = 6.0, levels: int = 2, iterations: int = 25) -> None:
+    def __init__(self, *, spacing: float = 8.0, levels: int = 3, iterations: int = 20) -> None:
         if spacing <= 0 or levels < 1 or iterations < 1:
             raise ValueError(
                 f"spacing, levels and iterations must be positive, not {spacing}, {levels}, {iterations}."
@@ -53,14 +53,16 @@ class N4BiasCorrection(Transform):
         if not fitted.any() or np.ptp(volume[sparse][fitted]) == 0:
             raise ValueError("The volume has no positive, varying tissue to estimate a bias field from.")
         sample = np.where(fitted, volume[sparse] / np.median(volume[sparse][fitted]), np.float32(1))
-        corrected = itk.n4_bias_field_correction_image_filter(
+        real, labels = itk.Image[itk.F, 3], itk.Image[itk.UC, 3]  # Left to guess, ITK returns integers.
+        n4 = itk.N4BiasFieldCorrectionImageFilter[real, labels, real].New(
             to_itk(sample, spacing),
             mask_image=to_itk(fitted.astype(np.uint8), spacing),
             number_of_fitting_levels=self.levels,
             maximum_number_of_iterations=[self.iterations] * self.levels,
             number_of_work_units=1,  # The order of a sum must not depend on the machine.
         )
-        log_field = np.log(sample / from_itk(corrected))
+        n4.Update()
+        log_field = np.log(sample / from_itk(n4.GetOutput()))
         log_field -= log_field[fitted].mean()
         log_field = ndimage.affine_transform(
             log_field, np.diag(1 / step), output_shape=volume.shape, order=1, mode="nearest"
@@ -76,9 +78,9 @@ class N4BiasCorrectiond(MapTransform):
         keys: KeysCollection,
         *,
         mask_key: str | None = None,
-        spacing: float = 6.0,
-        levels: int = 2,
-        iterations: int = 25,
+        spacing: float = 8.0,
+        levels: int = 3,
+        iterations: int = 20,
         allow_missing_keys: bool = False,
     ) -> None:
         super().__init__(keys, allow_missing_keys)

@@ -28,7 +28,7 @@ class Denoise(Transform):
         conductance: the contrast that counts as an edge, relative to the image's mean gradient.
     """
 
-    def __init__(self, *, iterations: int = 3, conductance: float = 1.0) -> None:
+    def __init__(self, *, iterations: int = 2, conductance: float = 1.0) -> None:
         if iterations < 1 or conductance <= 0:
             raise ValueError(f"iterations and conductance must be positive, not {iterations}, {conductance}.")
         self.iterations = iterations
@@ -56,7 +56,7 @@ class Denoised(MapTransform):
         self,
         keys: KeysCollection,
         *,
-        iterations: int = 3,
+        iterations: int = 2,
         conductance: float = 1.0,
         allow_missing_keys: bool = False,
     ) -> None:

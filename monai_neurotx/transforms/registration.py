@@ -17,7 +17,7 @@ from monai_neurotx.utils.errors import InputError
 
 __all__ = ["RegisterToTemplate", "RegisterToTemplated"]
 
-# The fit runs at 2.4 to 2.9 mm whatever the output's size, with room for a tilted brain.
+# The fit runs at 2.4 to 3 mm whatever the output's size, with room for a tilted brain.
 FIT_SIZE = 64
 FIT_MARGIN = 8
 LEAST_COVERAGE = 0.1  # An output voxel with less brain in it than this is background.
@@ -72,11 +72,14 @@ class RegisterToTemplate(Transform):
         import itk
 
         stages = itk.ParameterObject.New()
-        for name in ("rigid", "affine"):
-            stage = stages.GetDefaultParameterMap(name, 2 if name == "rigid" else 2)
+        for name, resolutions in (("rigid", 2), ("affine", 1)):
+            stage = stages.GetDefaultParameterMap(name, resolutions)
+            # Both images are T1w. Mutual information, the default, makes brains overshoot the template.
+            stage["Metric"] = ["AdvancedNormalizedCorrelation"]
             stage["MaximumNumberOfIterations"] = [str(self.iterations)]
             stage["AutomaticTransformInitialization"] = ["false"]
             stage["WriteResultImage"] = ["false"]
+            stage["FinalBSplineInterpolationOrder"] = ["1"]  # Spares the set-up of a resampling never used.
             stages.AddParameterMap(stage)
         images = [to_itk(volume, voxel_sizes(grid), grid[:3, 3]) for volume in (fixed, moving)]
         elastix = itk.ElastixRegistrationMethod.New(*images, parameter_object=stages, log_to_console=False)

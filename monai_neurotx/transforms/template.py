@@ -9,9 +9,9 @@ from monai_neurotx.transforms._grids import resample
 
 __all__ = ["load_template", "template_grid"]
 
-# The template's brain with a margin of about 4 mm, in RAS mm. It is symmetric about x = 0.
-LOW_CORNER = np.array([-76.0, -111.0, -76.0])
-HIGH_CORNER = np.array([76.0, 77.0, 86.0])
+# The template's brain with a margin of 4 to 8 mm, in RAS mm. It is symmetric about x = 0.
+LOW_CORNER = np.array([-77.0, -112.0, -76.0])
+HIGH_CORNER = np.array([77.0, 78.0, 90.0])
 
 
 def template_grid(size: int = 64) -> np.ndarray:

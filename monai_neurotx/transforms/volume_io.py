@@ -78,7 +78,7 @@ def read_volume(path: Path) -> MetaTensor:
 
 
 def write_volume(volume: np.ndarray | torch.Tensor, affine: np.ndarray | torch.Tensor, path: Path) -> None:
-    """Write (X, Y, Z) or (1, X, Y, Z) as NIfTI, whole or not at all: bool and uint8 as uint8, else float32."""
+    """Write (X, Y, Z) or (1, X, Y, Z) as NIfTI, atomically: bool and uint8 as uint8, others as float32."""
     array = convert_to_numpy(volume)
     if array.ndim == 4 and len(array) == 1:
         array = array[0]
