@@ -24,26 +24,31 @@ def export_onnx(network: nn.Module, example: Tensor, path: str | Path) -> None:
 
     `example` is a batch. Every axis but its first is fixed in the file.
     """
-    _require("onnxscript")
-    first = convert_to_tensor(example[:1], track_meta=False)
+    _require("onnx")
     with eval_mode(network):
         torch.onnx.export(
             network,
-            (torch.cat([first, first]),),  # the exporter takes an axis of size 1 for a constant
+            (convert_to_tensor(example[:1], track_meta=False),),
             path,
             input_names=["image"],
             output_names=["pred"],
-            dynamic_shapes=({0: torch.export.Dim("batch")},),
-            external_data=False,
-            verbose=False,
+            dynamic_axes={"image": {0: "batch"}, "pred": {0: "batch"}},
+            dynamo=False,  # tracing exports several times sooner, and its graph runs as fast
         )
 
 
 def quantize(path: str | Path, int8_path: str | Path) -> None:
     """Write a copy of an exported network whose linear layers multiply in int8. It needs no calibration."""
-    quantization = _require("onnxruntime.quantization")
-    quantization.quantize_dynamic(
-        path, int8_path, op_types_to_quantize=["MatMul"], per_channel=True, reduce_range=True
+    graph = _require("onnx").load(path).graph
+    # ONNX Runtime cannot run per-channel scales on the stacked weights of the class token's attention.
+    matrices = {weight.name for weight in graph.initializer if len(weight.dims) == 2}
+    _require("onnxruntime.quantization").quantize_dynamic(
+        path,
+        int8_path,
+        op_types_to_quantize=["MatMul"],
+        nodes_to_quantize=[node.name for node in graph.node if matrices.intersection(node.input)],
+        per_channel=True,
+        reduce_range=True,  # full-range products saturate on a CPU without VNNI
     )
 
 

@@ -34,7 +34,7 @@ class EncoderLayer(nn.Module):
 class Encoder(nn.Module):
     """Encode `(B, 1 + patches, hidden)` and pool it to `(B, hidden)`.
 
-    Setting `checkpointing` recomputes each layer in the backward pass instead of storing its activations.
+    With `checkpointing` set, training recomputes each layer instead of storing its activations.
     """
 
     def __init__(
@@ -69,7 +69,7 @@ class Encoder(nn.Module):
         for index, layer in enumerate(self.layers):
             # Nothing reads what the last layer makes of the patches, unless they are pooled.
             class_only = self.pool == "cls" and index == len(self.layers) - 1
-            if not torch.jit.is_scripting() and self.checkpointing:
+            if not torch.jit.is_scripting() and self.checkpointing and self.training:
                 tokens = checkpoint(layer, tokens, class_only, use_reentrant=False)
             else:
                 tokens = layer(tokens, class_only)

@@ -12,7 +12,7 @@ from monai_neurotx.networks.blocks.geometry import Size, grid_of, triple
 
 # Values in one pass of tokens through the encoder on a CPU. Passes this small stay in the cache, and
 # the allocator reuses their memory instead of asking the system for fresh pages.
-CHUNK_VALUES = 2**19
+CHUNK_VALUES = 64 * 65 * 256  # one volume of the paper's MINiT
 
 
 def cut_into_blocks(block_size: Size) -> nn.Module:
@@ -36,16 +36,15 @@ class BlockEncoder(nn.Module):
     ) -> None:
         super().__init__()
         self.grid = grid_of(img_size, block_size, "img_size", "block_size")
+        self.num_blocks = math.prod(self.grid)
         self.cut = cut_into_blocks(block_size)
         self.patches = PatchEmbedding(in_channels, patch_size, hidden_size)
         self.tokens = TokenEmbedding(encoder.grid, hidden_size, position, embedding_dropout_rate)
-        self.block_embedding = learned_embedding(
-            math.prod(self.grid), 1 + math.prod(encoder.grid), hidden_size
-        )
+        self.block_embedding = learned_embedding(self.num_blocks, 1 + math.prod(encoder.grid), hidden_size)
         self.encoder = encoder
 
     def forward(self, images: Tensor) -> Tensor:
-        step = self.block_embedding.shape[0]
+        step = self.num_blocks
         if not torch.jit.is_scripting() and self._in_chunks(images):
             step = max(1, CHUNK_VALUES // (images.shape[0] * self.block_embedding[0].numel()))
         encoded = []

@@ -1,7 +1,5 @@
 """The multiple instance neuroimage transformer."""
 
-import math
-
 from torch import Tensor, nn
 
 from monai_neurotx.networks.blocks.encoder import Encoder
@@ -68,7 +66,7 @@ class MINiT(nn.Module):
         )
         self.norm = nn.LayerNorm(hidden_size)
         self.block_head = nn.Linear(hidden_size, num_classes)
-        self.head = nn.Linear(math.prod(self.blocks.grid) * num_classes, num_classes)
+        self.head = nn.Linear(self.blocks.num_blocks * num_classes, num_classes)
 
     def forward_features(self, images: Tensor) -> Tensor:
         """`(B, C, X, Y, Z)` to the blocks' embeddings side by side, `(B, blocks * hidden_size)`."""
