@@ -30,7 +30,17 @@ MAX_VOXELS = 512**3
 MM_PER_UNIT = {"meter": 1000.0, "micron": 0.001}
 LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 # What nibabel and gzip raise for a damaged file. ITK raises RuntimeError.
-DAMAGE = (ImageFileError, HeaderDataError, MGHError, zlib.error, EOFError, OSError, ValueError, TypeError)
+DAMAGE = (
+    ImageFileError,
+    HeaderDataError,
+    MGHError,
+    zlib.error,
+    EOFError,
+    OSError,
+    ValueError,
+    TypeError,
+    KeyError,
+)
 
 
 class _Opened(NamedTuple):

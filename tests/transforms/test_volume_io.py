@@ -1,0 +1,262 @@
+"""Files are written by nibabel, pynrrd and pydicom, and checked in world coordinates."""
+
+import gzip
+import tracemalloc
+import warnings
+
+import nibabel as nib
+import nrrd
+import numpy as np
+import pydicom
+import pytest
+import torch
+from nibabel.affines import from_matvec
+from nibabel.orientations import axcodes2ornt, io_orientation, ornt_transform
+from scipy.spatial.transform import Rotation
+
+from monai_neurotx.transforms.volume_io import check_volume, read_volume, write_volume
+from monai_neurotx.utils.errors import InputError
+
+VOXELS = np.random.default_rng(0).integers(1, 1000, (14, 16, 9)).astype(np.int16)
+ROTATION = Rotation.from_euler("xyz", [10, -5, 20], degrees=True).as_matrix()
+AFFINE = from_matvec(ROTATION * [1.0, 1.5, 3.0], [-30, 12, 7])
+LPS = np.diag([-1, -1, 1, 1]) @ AFFINE
+
+
+def save(path, voxels=VOXELS, affine=AFFINE):
+    nib.save(nib.Nifti1Image(voxels, affine), path)
+    return path
+
+
+def save_with_header(path, voxels=VOXELS, **fields):
+    """A .nii whose header holds `fields` as given, which nibabel would mend on saving."""
+    content = save(path, voxels).read_bytes()
+    header = nib.Nifti1Header(content[:348])
+    for name, value in fields.items():
+        header[name] = value
+    path.write_bytes(header.binaryblock + content[348:])
+    return path
+
+
+def save_nrrd(path, voxels=VOXELS, space="left-posterior-superior", affine=LPS):
+    header = {"space": space, "space directions": affine[:3, :3].T, "space origin": affine[:3, 3]}
+    nrrd.write(str(path), voxels, header)
+    return path
+
+
+def save_dicom(folder, lps=LPS, slope=1, intercept=0):
+    """One file a slice, with names that do not follow their positions."""
+    folder.mkdir(exist_ok=True)
+    series, spacing, files = pydicom.uid.generate_uid(), np.linalg.norm(lps[:3, :3], axis=0), []
+    for k in range(VOXELS.shape[2]):
+        item = pydicom.Dataset()
+        item.SOPClassUID, item.SOPInstanceUID = pydicom.uid.MRImageStorage, pydicom.uid.generate_uid()
+        item.Modality, item.SeriesInstanceUID = "MR", series
+        item.ImageOrientationPatient = (lps[:3, :2] / spacing[:2]).T.ravel().round(8).tolist()
+        item.ImagePositionPatient = (lps @ [0, 0, k, 1])[:3].round(6).tolist()
+        item.PixelSpacing = spacing[1::-1].round(6).tolist()
+        item.RescaleSlope, item.RescaleIntercept = slope, intercept
+        item.set_pixel_data(VOXELS[:, :, k].T.copy(), "MONOCHROME2", 16)
+        files.append(folder / f"{item.SOPInstanceUID}.dcm")
+        item.save_as(files[-1], enforce_file_format=True)
+    return files
+
+
+def assert_reads_as(path, voxels=VOXELS, affine=AFFINE):
+    check_volume(path)
+    image = read_volume(path)
+    assert image.dtype == torch.float32
+    np.testing.assert_array_equal(image.numpy(), voxels[None])
+    np.testing.assert_allclose(image.affine, affine, atol=1e-4)
+
+
+def assert_refused(path, cause, readers=(check_volume, read_volume)):
+    for reader in readers:
+        with pytest.raises(InputError, match=cause) as caught:
+            reader(path)
+        assert str(path) in str(caught.value)
+        assert "\n" not in str(caught.value)
+
+
+@pytest.mark.parametrize("name", ["a.nii", "a.nii.gz", "a.mgz", "A.NII.GZ"])
+def test_nifti_and_mgz_are_read(tmp_path, name):
+    assert_reads_as(save(tmp_path / name))
+
+
+@pytest.mark.parametrize("space, affine", [("left-posterior-superior", LPS), ("RAS", AFFINE)])
+def test_nrrd_is_read_into_the_ras_world(tmp_path, space, affine):
+    assert_reads_as(save_nrrd(tmp_path / "a.nrrd", space=space, affine=affine))
+
+
+def test_dicom_slices_are_sorted_by_position_and_rescaled(tmp_path):
+    save_dicom(tmp_path, slope=2, intercept=5)
+    assert_reads_as(tmp_path, 2 * VOXELS + 5)
+
+
+def test_dicom_from_a_tilted_gantry_keeps_its_shear(tmp_path):
+    shear = from_matvec(np.array([[1, 0, 0], [0, 1, 0.5], [0, 0, 1]]))
+    save_dicom(tmp_path, LPS @ shear)
+    assert_reads_as(tmp_path, affine=AFFINE @ shear)
+
+
+@pytest.mark.parametrize("axes", ["RAS", "LPS", "LIA", "PSR"])
+def test_every_voxel_keeps_its_place_in_the_world_in_any_stored_order(tmp_path, axes):
+    turn = ornt_transform(io_orientation(AFFINE), axcodes2ornt(axes))
+    nib.save(nib.Nifti1Image(VOXELS, AFFINE).as_reoriented(turn), tmp_path / "a.nii")
+    image = read_volume(tmp_path / "a.nii")
+    index = np.linalg.solve(image.affine.numpy(), AFFINE @ [3, 5, 7, 1]).round().astype(int)
+    assert image.numpy()[0][tuple(index[:3])] == VOXELS[3, 5, 7]
+
+
+def test_a_fourth_axis_of_one_is_dropped(tmp_path):
+    assert_reads_as(save(tmp_path / "a.nii.gz", VOXELS[..., None]))
+
+
+@pytest.mark.parametrize("slope, expected", [(2, 25), (0, 10)])
+def test_scaling_is_applied_unless_the_slope_is_zero(tmp_path, slope, expected):
+    path = save_with_header(tmp_path / "a.nii", VOXELS.clip(max=10), scl_slope=slope, scl_inter=5)
+    assert read_volume(path).max() == expected
+
+
+def test_the_sform_wins_over_the_qform_with_a_warning(tmp_path):
+    image = nib.Nifti1Image(VOXELS, AFFINE)
+    image.header.set_qform(np.diag([-1, 1.5, 3, 1]), code=1)
+    nib.save(image, tmp_path / "a.nii")
+    with pytest.warns(UserWarning, match=r"qform and sform of .*a\.nii disagree"):
+        assert_reads_as(tmp_path / "a.nii")
+
+
+def test_a_slightly_sheared_sform_is_read_without_a_warning(tmp_path):
+    sheared = AFFINE + 0.01 * np.eye(4, k=1) * [0, 1, 0, 0]
+    image = nib.Nifti1Image(VOXELS, sheared)
+    image.header.set_qform(AFFINE, code=1)
+    nib.save(image, tmp_path / "a.nii")
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        assert_reads_as(tmp_path / "a.nii", affine=sheared)
+
+
+def test_a_header_without_orientation_warns(tmp_path):
+    with pytest.warns(UserWarning, match="neither an sform nor a qform"):
+        image = read_volume(save_with_header(tmp_path / "a.nii", sform_code=0, qform_code=0))
+    assert nib.aff2axcodes(image.affine.numpy()) == ("L", "A", "S")
+
+
+def test_metres_become_millimetres(tmp_path):
+    image = nib.Nifti1Image(VOXELS, np.diag([1e-3, 1e-3, 1e-3, 1]) @ AFFINE)
+    image.header.set_xyzt_units("meter", "sec")
+    nib.save(image, tmp_path / "a.nii")
+    assert_reads_as(tmp_path / "a.nii")
+
+
+@pytest.mark.parametrize("offset", [0, -500])
+def test_nan_and_infinite_voxels_become_background_and_are_counted(tmp_path, offset):
+    voxels = VOXELS.astype(np.float32) + offset
+    voxels[0, 0, :3] = np.nan, np.inf, -np.inf
+    image = read_volume(save(tmp_path / "a.nii", voxels))
+    assert image.meta["nan_voxels"] == 3
+    assert image.numpy()[0, 0, 0, :3].tolist() == [VOXELS.min() + offset if offset else 0] * 3
+    np.testing.assert_array_equal(image.numpy()[0, 1:], voxels[1:])
+
+
+@pytest.mark.parametrize("shape", [(8, 9, 10, 5), (8, 9), (8, 9, 1)])
+@pytest.mark.parametrize("suffix", [".nii.gz", ".nrrd"])
+def test_anything_but_one_volume_is_refused_with_its_shape(tmp_path, shape, suffix):
+    path, voxels = tmp_path / f"a{suffix}", np.ones(shape, np.int16)
+    nrrd.write(str(path), voxels) if suffix == ".nrrd" else save(path, voxels)
+    assert_refused(path, rf"3D volume: its shape is \({str(shape)[1:-1]}\)")
+
+
+@pytest.mark.parametrize("name", ["a.nii", "a.nii.gz", "a.mgz"])
+@pytest.mark.parametrize("kept", [0.01, 0.8])
+def test_a_truncated_file_is_refused(tmp_path, name, kept):
+    content = save(tmp_path / name).read_bytes()
+    (tmp_path / name).write_bytes(content[: int(kept * len(content))])
+    assert_refused(tmp_path / name, "damaged or cut short")
+
+
+def test_a_truncated_nrrd_is_refused_on_reading(tmp_path):
+    path = save_nrrd(tmp_path / "a.nrrd")
+    path.write_bytes(path.read_bytes()[:-500])
+    assert_refused(path, "damaged or cut short", [read_volume])
+
+
+def test_a_gzip_file_of_several_members_is_not_taken_for_a_truncated_one(tmp_path):
+    content = save(tmp_path / "a.nii").read_bytes()
+    (tmp_path / "a.nii.gz").write_bytes(gzip.compress(content[:1000]) + gzip.compress(content[1000:]))
+    assert_reads_as(tmp_path / "a.nii.gz")
+
+
+@pytest.mark.parametrize(
+    "name, content, cause",
+    [
+        ("a.nii.gz", b"", "empty file"),
+        ("a.nii.gz", b"<html>" * 100, "damaged"),
+        ("a.mgz", gzip.compress(b"<html>" * 100), "damaged"),
+        ("a.nrrd", b"<html>" * 100, "damaged"),
+        ("a.png", b"picture", "known format"),
+    ],
+    ids=["empty", "nifti", "mgz", "nrrd", "png"],
+)
+def test_a_file_that_is_no_volume_is_refused(tmp_path, name, content, cause):
+    (tmp_path / name).write_bytes(content)
+    assert_refused(tmp_path / name, cause)
+
+
+def test_a_missing_file_is_refused(tmp_path):
+    assert_refused(tmp_path / "a.nii", "does not exist")
+
+
+@pytest.mark.parametrize("value, shown", [(0, "0"), (7, "7"), (np.nan, "NaN")])
+def test_a_blank_image_is_refused_on_reading(tmp_path, value, shown):
+    path = save(tmp_path / "a.nii", np.full((4, 4, 4), value, np.float32))
+    assert_refused(path, f"every voxel is {shown}", [read_volume])
+
+
+def test_complex_voxels_and_a_singular_affine_are_refused(tmp_path):
+    assert_refused(save(tmp_path / "a.nii", VOXELS.astype(np.complex64)), "complex")
+    assert_refused(save_with_header(tmp_path / "b.nii", srow_x=[0, 0, 0, 0]), "singular")
+
+
+def test_a_header_that_claims_too_many_voxels_is_refused_before_memory_is_taken(tmp_path):
+    path = save_with_header(tmp_path / "a.nii", dim=[3, 600, 600, 600, 1, 1, 1, 1])
+    tracemalloc.start()
+    try:
+        assert_refused(path, "over the limit of 134,217,728 voxels")
+        assert tracemalloc.get_traced_memory()[1] < 10e6
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_nrrd_header_that_claims_too_many_voxels_is_refused(tmp_path):
+    path = save_nrrd(tmp_path / "a.nrrd")
+    path.write_bytes(path.read_bytes().replace(b"sizes: 14 16 9", b"sizes: 600 600 600"))
+    assert_refused(path, "over the limit")
+
+
+def test_a_dicom_folder_must_hold_one_series(tmp_path):
+    assert_refused(tmp_path, "holds 0 DICOM series")
+    save_dicom(tmp_path), save_dicom(tmp_path)
+    assert_refused(tmp_path, "holds 2 DICOM series")
+
+
+def test_a_missing_dicom_slice_is_refused_on_reading(tmp_path):
+    save_dicom(tmp_path)[4].unlink()
+    assert_refused(tmp_path, "missing or repeated", [read_volume])
+
+
+def test_a_lone_dicom_slice_is_refused(tmp_path):
+    for file in save_dicom(tmp_path)[1:]:
+        file.unlink()
+    assert_refused(tmp_path, "not a 3D volume")
+
+
+@pytest.mark.parametrize(
+    "volume, dtype", [(VOXELS / 8, np.float32), (torch.as_tensor(VOXELS > 500)[None], np.uint8)]
+)
+def test_a_written_volume_is_read_back_by_nibabel(tmp_path, volume, dtype):
+    write_volume(volume, torch.as_tensor(AFFINE), tmp_path / "a.nii.gz")
+    image = nib.load(tmp_path / "a.nii.gz")
+    assert image.get_data_dtype() == dtype
+    np.testing.assert_array_equal(image.dataobj, np.asarray(volume).squeeze())
+    np.testing.assert_allclose(image.affine, AFFINE, atol=1e-5)
+    assert [path.name for path in tmp_path.iterdir()] == ["a.nii.gz"]
