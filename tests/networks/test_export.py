@@ -41,9 +41,9 @@ def test_monai_exports_torchscript(network, images, bundle, tmp_path):
 
 def test_monai_exports_onnx_with_a_free_batch_size(network, images, bundle, tmp_path):
     runtime = pytest.importorskip("onnxruntime")
-    names = {"input_names": ["image"], "output_names": ["pred"], "dynamic_axes": {"image": {0: "batch"}}}
+    names = {"input_names": ["image"], "output_names": ["pred"], "dynamic_axes": {"image": [0]}}
     path = str(tmp_path / "model.onnx")
-    onnx_export(filepath=path, input_shape=[1, 1, 16, 32, 16], converter_kwargs=names, **bundle)
+    onnx_export(filepath=path, input_shape=[2, 1, 16, 32, 16], converter_kwargs=names, **bundle)
     (logits,) = runtime.InferenceSession(path).run(["pred"], {"image": images.numpy()})
     torch.testing.assert_close(torch.from_numpy(logits), network(images), atol=1e-4, rtol=0)
 
