@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import re
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -46,6 +47,27 @@ def read_json(path: Path) -> Any:
         return json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot read {path}: {error}.") from error
+
+
+def check_version(path: Path, content: Any, newest: int) -> Any:
+    """`content`, provided that it has a format version that this release reads."""
+    version = content.get("format_version") if isinstance(content, dict) else None
+    if not isinstance(version, int):
+        raise InputError(f"{path} has no format version, so monai_neurotx did not write it.")
+    if version > newest:
+        raise InputError(
+            f"{path} has format {version}, and this release reads up to {newest}. Upgrade monai_neurotx."
+        )
+    return content
+
+
+def read_versioned(path: Path, newest: int) -> Any:
+    return check_version(path, read_json(path), newest)
+
+
+def copy_file(source: Path, path: Path) -> None:
+    with atomic(path) as partial:
+        shutil.copyfile(source, partial)
 
 
 def file_digest(path: Path) -> str:

@@ -1,0 +1,119 @@
+"""Finding scans in BIDS and flat folders, and telling whose they are."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+
+from monai_neurotx.transforms.series_io import SERIES_SUFFIXES
+from monai_neurotx.transforms.volume_io import SUFFIXES
+
+_SKIPPED_FOLDERS = {"derivatives", "sourcedata", "code", "logs", "figures", "masks", "dwi", "fmap"}
+_NOT_T1 = re.compile(r"(^|[_-])(\w*mask|[ad]?seg|probseg|saliency|t2w?|pd|flair|bold(ref)?|dwi)[_.]", re.I)
+_NOT_SERIES = re.compile(
+    r"^(participants|phenotypic|qc\.|readme|licen[cs]e|changes)"
+    r"|desc-confounds|_(events|scans|sessions|xfm|dseg|mixing|relmat|motion|outliers)\.",
+    re.I,
+)
+_SUFFIX = re.compile("(" + "|".join(map(re.escape, (*SUFFIXES, *SERIES_SUFFIXES))) + ")$", re.I)
+
+
+def participant_key(participant: str) -> str:
+    """`01` and `sub-01` are one participant; `007` and `7` are two."""
+    return re.sub(r"^sub-(?=.)", "", participant.strip(), flags=re.I)
+
+
+def stem(path: Path) -> str:
+    return _SUFFIX.sub("", path.name)
+
+
+def _walk(folder: Path) -> Iterator[tuple[Path, list[str]]]:
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        folders[:] = sorted(
+            name for name in folders if name[0] != "." and name.lower() not in _SKIPPED_FOLDERS
+        )
+        yield Path(parent), sorted(name for name in files if name[0] != ".")
+
+
+def _is_dicom(path: Path) -> bool:
+    if path.suffix.lower() in (".dcm", ".ima"):
+        return True
+    if _SUFFIX.search(path.name) or path.name == "DICOMDIR" or not path.is_file():
+        return False
+    with path.open("rb") as stream:
+        return stream.read(132)[128:] == b"DICM"
+
+
+def find_volumes(folder: Path) -> list[Path]:
+    """T1w files and DICOM folders. Masks and other contrasts are known by their names."""
+    found = []
+    for parent, names in _walk(folder):
+        found += [parent / name for name in names if name.lower().endswith(SUFFIXES)]
+        if any(_is_dicom(parent / name) for name in names[:5]):
+            found.append(parent)
+    # Among BIDS names, only the T1w suffix counts.
+    return [
+        path
+        for path in found
+        if stem(path).endswith("_T1w")
+        or not (
+            _NOT_T1.search(f"{stem(path)}.")
+            or (path.is_file() and path.parent.name in ("anat", "func") and path.name.startswith("sub-"))
+        )
+    ]
+
+
+def find_series(folder: Path) -> list[Path]:
+    return [
+        parent / name
+        for parent, names in _walk(folder)
+        for name in names
+        if name.lower().endswith(SERIES_SUFFIXES) and not _NOT_SERIES.search(name)
+    ]
+
+
+def find_bold(folder: Path) -> list[Path]:
+    """4D images: of fMRIPrep's many outputs, the preprocessed BOLD in an MNI space."""
+    found = [parent / name for parent, names in _walk(folder) for name in names]
+    found = [path for path in found if path.name.lower().endswith((".nii", ".nii.gz"))]
+    for wanted in ("_bold.", "desc-preproc_", "space-MNI"):
+        found = [path for path in found if wanted in path.name] or found
+    return found
+
+
+def guess_participant(path: Path) -> str:
+    """The id of a scan that no table lists."""
+    named = re.match(r"sub-[^_]+", stem(path))
+    return named.group() if named else stem(path)
+
+
+def match_participants(files: Sequence[Path], keys: Collection[str], root: Path) -> dict[str, list[Path]]:
+    """Give each file to the longest id that begins its name, or else a folder's above it."""
+    matched = defaultdict(list)
+    for path in files:
+        parts = [stem(path), *reversed(path.relative_to(root).parts[:-1])]
+        # A BIDS name says whose it is, so a folder such as `1` above it must not claim it.
+        for part in [part for part in parts if part.lower().startswith("sub-")] or parts:
+            name = participant_key(part)
+            ends = [len(name), *reversed([mark.start() for mark in re.finditer(r"[_. -]", name)])]
+            if key := next((name[:end] for end in ends if name[:end] in keys), None):
+                matched[key].append(path)
+                break
+    return matched
+
+
+def in_session(path: Path, session: str) -> bool:
+    name = "ses-" + re.sub(r"^ses-", "", session, flags=re.I)
+    return name in re.split(r"[_./\\]", str(path))
+
+
+def versions_of_one_scan(files: Sequence[Path]) -> list[Path]:
+    """Those of one participant's files that differ only in format, space, atlas or ABIDE pipeline."""
+    scans = defaultdict(list)
+    for path in files:
+        name, derivative = re.subn(r"_(rois_\w+|func_preproc)$", "", stem(path))
+        scans[
+            None if derivative else path.parent, re.sub(r"_(space|res|desc|atlas|seg)-[^_]+", "", name)
+        ].append(path)
+    return next((paths for paths in scans.values() if len(paths) > 1), [])

@@ -1,0 +1,154 @@
+"""What is predicted: a column of the table, as classes or as a number."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.special import softmax
+
+from monai_neurotx.data.cohort import Cohort, Scan, is_missing
+from monai_neurotx.data.tables import NUMBER
+from monai_neurotx.utils.errors import InputError, some
+
+# 1,234 could be a thousand or one, so it does not match.
+_DECIMAL_COMMA = re.compile(r"[+-]?(\d+,(\d{1,2}|\d{4,})|0,\d+)")
+
+
+def _class_key(label: str) -> tuple[float, str]:
+    """Equal for `M` and `m`, and for `1` and `1.0`. Numbers sort by value."""
+    return (float(label), "") if NUMBER.fullmatch(label) else (np.inf, " ".join(label.casefold().split()))
+
+
+@dataclass(frozen=True)
+class Target:
+    """With no `classes` it is a number, which networks predict as `(value - mean) / spread`."""
+
+    column: str
+    classes: tuple[str, ...] = ()
+    positive: str | None = None
+    mean: float = 0.0
+    spread: float = 1.0
+
+    @staticmethod
+    def restore(fields: dict[str, Any]) -> "Target":
+        return replace(Target(**fields), classes=tuple(fields["classes"]))
+
+    @property
+    def task(self) -> str:
+        return "classification" if self.classes else "regression"
+
+    @property
+    def outputs(self) -> int:
+        return len(self.classes) or 1
+
+    def values(self, labels: Iterable[str | None]) -> np.ndarray:
+        """Class indices, or numbers in the table's unit."""
+        if self.classes:
+            return np.array([self.classes.index(str(label)) for label in labels], dtype=np.int64)
+        return np.array([float(str(label)) for label in labels])
+
+    def encode(self, label: str | None) -> int | float:
+        """What a network is trained towards."""
+        value = self.values([label]).item()
+        return value if self.classes else (value - self.mean) / self.spread
+
+    def decode(self, outputs: np.ndarray) -> np.ndarray:
+        """A network's `(N, outputs)` as probabilities, or as numbers in the table's unit."""
+        outputs = outputs.astype(float)
+        return softmax(outputs, axis=1) if self.classes else outputs * self.spread + self.mean
+
+    def scaled_to(self, scans: Sequence[Scan]) -> "Target":
+        if self.classes:
+            return self
+        values = self.values(scan.label for scan in scans)
+        return replace(self, mean=float(values.mean()), spread=float(values.std()) or 1.0)
+
+
+def choose_target(cohort: Cohort, column: str | None, task: str, positive: str | None) -> Target:
+    """Label the cohort's scans from `column`, whose values make the classes."""
+    if cohort.table is None:
+        raise InputError(
+            f"{cohort.root} has no participants.tsv. Add one, or set participants to your table."
+        )
+    if column is None and not cohort.is_abide:
+        raise InputError(
+            f"Set target to the column of {cohort.table.path} to predict: {some(cohort.table.header, 30)}."
+        )
+    column = cohort.table.require(column or "DX_GROUP", "target")
+    if task == "regression":
+        label_scans(cohort, Target(column))
+        if cohort.scans and len({scan.label for scan in cohort.scans}) < 2:
+            cohort.problems.append(
+                f"Every {column} is {cohort.scans[0].label}, so there is nothing to predict."
+            )
+        return Target(column)
+    spellings: dict[tuple[float, str], Counter[str]] = defaultdict(Counter)
+    for scan in cohort.scans:
+        if not is_missing(scan.row[column]):
+            spellings[_class_key(scan.row[column])][scan.row[column]] += 1
+    classes = {key: max(sorted(counts), key=counts.__getitem__) for key, counts in sorted(spellings.items())}
+    names = tuple(classes.values())
+    if len(names) < 2 and cohort.scans:
+        cohort.problems.append(
+            f"{column} has {'only the class ' + names[0] if names else 'no values'} among these scans. "
+            "Classification needs at least two classes."
+        )
+    if positive is not None and (_class_key(positive) not in classes or len(names) > 2):
+        cohort.problems.append(
+            f"positive_class is {positive!r}, but it must be one of exactly two classes, and {column} has: {some(names)}."
+        )
+    if positive is None and cohort.is_abide and column.upper() == "DX_GROUP":
+        positive = "1"
+    chosen = classes.get(_class_key(positive or ""), names[-1]) if len(names) == 2 else None
+    target = Target(column, names or ("",), chosen)
+    label_scans(cohort, target)
+    return target
+
+
+def label_scans(cohort: Cohort, target: Target, *, required: bool = True) -> None:
+    """Set each scan's label. If labels are `required`, scans without one leave the cohort."""
+    column = cohort.table.find(target.column) if cohort.table else None
+    if column is None:
+        if required:
+            where = cohort.table.path if cohort.table else f"{cohort.root}, which has no participants.tsv,"
+            raise InputError(f"{where} has no column {target.column!r}, which the run predicts. Add it.")
+        return
+    classes = {_class_key(name): name for name in target.classes}
+    unusable = defaultdict(list)
+    for scan in cohort.scans:
+        cell = scan.row.get(column, "")
+        if is_missing(cell) or (not classes and cell.casefold() in ("na", "nan", "none")):
+            continue
+        if classes:
+            scan.label = classes.get(_class_key(cell))
+        elif NUMBER.fullmatch(cell) or _DECIMAL_COMMA.fullmatch(cell):
+            scan.label = cell.replace(",", ".")
+        if scan.label is None:
+            unusable[cell].append(scan.participant)
+    if not required:
+        return
+    if unusable:
+        wanted = (
+            f"one of the run's classes ({some(target.classes)})"
+            if classes
+            else "a number with a decimal point"
+        )
+        cells = [f"{cell!r} for {some(ids, 2)}" for cell, ids in unusable.items()]
+        cohort.problems.append(f"{column} must be {wanted} or n/a, but is {some(cells)}.")
+    cohort.excluded += [(scan.participant, f"no {column}") for scan in cohort.scans if scan.label is None]
+    if cohort.scans and not unusable and all(scan.label is None for scan in cohort.scans):
+        cohort.problems.append(f"No scan has a value of {column}.")
+    cohort.scans = [scan for scan in cohort.scans if scan.label is not None]
+
+
+def shuffle_labels(scans: Sequence[Scan], seed: int) -> None:
+    """Give each participant another's label, as a check that nothing leaks."""
+    labels = {scan.key: scan.label for scan in scans}
+    keys = sorted(labels)
+    order = np.random.default_rng([seed, 1]).permutation(len(keys))
+    shuffled = {key: labels[keys[index]] for key, index in zip(keys, order, strict=True)}
+    for scan in scans:
+        scan.label = shuffled[scan.key]

@@ -1,0 +1,23 @@
+"""The networks of both papers, as plain `nn.Module`s."""
+
+from monai_neurotx.networks.author_checkpoints import load_author_checkpoint
+from monai_neurotx.networks.nets.cnn import CNN3D, MICNN
+from monai_neurotx.networks.nets.mhatc import MHATC
+from monai_neurotx.networks.nets.mignit import MiGNiT
+from monai_neurotx.networks.nets.minit import MINiT
+from monai_neurotx.networks.nets.mvnit import MVNiT
+from monai_neurotx.networks.nets.nit import NiT
+from monai_neurotx.networks.presets import create_network, list_networks
+
+__all__ = [
+    "CNN3D",
+    "MHATC",
+    "MICNN",
+    "MINiT",
+    "MVNiT",
+    "MiGNiT",
+    "NiT",
+    "create_network",
+    "list_networks",
+    "load_author_checkpoint",
+]

@@ -1,0 +1,101 @@
+"""MHATC's design, made strong for about a thousand participants."""
+
+import math
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, nn
+
+from monai_neurotx.networks.nets.hybrid import Hybrid
+from monai_neurotx.networks.nets.mhatc_layers import TimeEncoder, mean_over_time
+
+
+def logarithm(matrices: Tensor, largest: float, doublings: int) -> Tensor:
+    """Nearly the logarithm of positive definite matrices, plus a multiple of the identity.
+
+    For small x, the sum over k of 1 - (1 - x) ** 2 ** k is log2(x) and a constant. Unlike an
+    eigendecomposition, this takes only products, so it exports to ONNX and has smooth gradients.
+    `largest` bounds the eigenvalues; those under `5 * largest / 2 ** doublings` are raised.
+    """
+    term = matrices / largest
+    total = term
+    for _ in range(doublings - 1):
+        term = 2 * term - term @ term
+        total = total + term
+    return total * math.log(2.0)
+
+
+class MHATCPlus(Hybrid):
+    """A shallow pre-norm encoder with second-order pooling, beside a linear path in tangent space.
+
+    The input and the shared arguments are those of `MHATC`.
+
+    Args:
+        num_pairs: products of two projections of a time point. Their means over time are covariances,
+            so the head sees connectivity.
+        shrinkage: the share of the identity in the linear path's correlation matrices.
+        transformer_share: see `Hybrid`.
+    """
+
+    head_names = ("head",)
+    whitening: Tensor
+    edges: Tensor
+
+    def __init__(
+        self,
+        num_regions: int = 200,
+        num_classes: int = 2,
+        num_layers: int = 1,
+        num_heads: int = 2,
+        mlp_dim: int = 100,
+        num_pairs: int = 128,
+        dropout_rate: float = 0.0,
+        window: int = 16,
+        shrinkage: float = 0.5,
+        transformer_share: float = 0.25,
+    ) -> None:
+        super().__init__(num_regions * (num_regions - 1) // 2, num_classes, transformer_share)
+        self.window, self.shrinkage = window, float(shrinkage)
+        self.doublings = math.ceil(math.log2(num_regions / shrinkage)) + 6
+        self.encoder = TimeEncoder(
+            num_regions,
+            num_layers,
+            num_heads,
+            mlp_dim,
+            dropout_rate,
+            window,
+            num_regions**-0.5,
+            pre_norm=True,
+        )
+        self.pairs = nn.Linear(num_regions, 2 * num_pairs, bias=False)
+        self.head = nn.Linear(num_pairs, num_classes)
+        rows, columns = torch.triu_indices(num_regions, num_regions, 1)
+        self.register_buffer("whitening", torch.eye(num_regions))
+        self.register_buffer("edges", rows * num_regions + columns, persistent=False)
+
+    def _connectome(self, x: Tensor) -> Tensor:
+        unit = x / x.square().sum(-1, keepdim=True).add(1e-12).sqrt()
+        identity = torch.eye(self.whitening.shape[0], device=x.device)
+        return (1 - self.shrinkage) * unit @ unit.transpose(-1, -2) + self.shrinkage * identity
+
+    def fit_statistics(self, images: Iterable[Tensor]) -> None:
+        """Take the tangent space at the mean of these series' connectomes."""
+        total, count = torch.zeros_like(self.whitening), 0
+        for series in images:
+            total, count = total + self._connectome(series), count + 1
+        values, vectors = torch.linalg.eigh(total.double() / count)
+        self.whitening.copy_(vectors * values.rsqrt() @ vectors.T)
+
+    def linear_features(self, x: Tensor) -> Tensor:
+        whitened = self.whitening @ self._connectome(x) @ self.whitening
+        tangent = logarithm(whitened, self.whitening.shape[0] / self.shrinkage, self.doublings)
+        return tangent.flatten(1).index_select(1, self.edges)
+
+    def forward_features(self, x: Tensor) -> Tensor:
+        """The transformer's embedding, `(B, num_pairs)`."""
+        tokens, real = self.encoder(x)
+        first, second = self.pairs(tokens).chunk(2, 2)
+        return mean_over_time(first * second, real, x)
+
+    def transformer_outputs(self, x: Tensor) -> Tensor:
+        return self.head(self.forward_features(x))

@@ -1,0 +1,113 @@
+"""Named networks, each with the settings that it trains with."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from monai.utils import look_up_option
+from torch import nn
+
+from monai_neurotx.networks.nets.cnn import CNN3D, MICNN
+from monai_neurotx.networks.nets.mhatc import MHATC
+from monai_neurotx.networks.nets.mhatc_plus import MHATCPlus
+from monai_neurotx.networks.nets.mignit import MiGNiT
+from monai_neurotx.networks.nets.minit import MINiT
+from monai_neurotx.networks.nets.minit_small import MINiTSmall
+from monai_neurotx.networks.nets.mvnit import MVNiT
+from monai_neurotx.networks.nets.nit import NiT
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How a preset trains unless a setting says otherwise."""
+
+    learning_rate: float = 1e-4
+    weight_decay: float = 0.01
+    epochs: int = 200
+    batch_size: int = 16
+    optimizer: str = "adamw"
+    warmup: float = 0.1  # as a share of the epochs, so that it shrinks with a short schedule
+    mixup_prob: float = 0.0
+    cutmix_prob: float = 0.0
+    mix_alpha: float = 1.0
+    encoder_rate: float = 1.0  # the learning rate of a time encoder, as a share of the rest's
+    scatter_prob: float = 0.0
+    repeats: int = 1  # passes over the training scans in an epoch, since a short crop sees little of one
+    augmentation: Mapping[str, Any] = field(default_factory=dict)  # arguments of the bundle's augmentation
+
+
+@dataclass(frozen=True)
+class Preset:
+    bundle: str
+    network: type[nn.Module]
+    arguments: Mapping[str, Any]
+    recipe: Recipe
+
+
+# The paper tuned dropout and mixing for NiT and MINiT; each variant takes its parent's.
+_NIT = Preset(
+    "minit",
+    NiT,
+    {"patch_size": 8, "dropout_rate": 0.315, "embedding_dropout_rate": 0.086},
+    Recipe(warmup=27 / 200, mixup_prob=0.345, cutmix_prob=0.51, mix_alpha=0.62),
+)
+_MINIT = Preset(
+    "minit",
+    MINiT,
+    {"patch_size": 4, "block_size": 16, "dropout_rate": 0.07, "embedding_dropout_rate": 0.016},
+    Recipe(warmup=16 / 200, mixup_prob=0.149, cutmix_prob=0.36, mix_alpha=0.98),
+)
+_MVNIT = replace(_NIT, network=MVNiT)
+_MIGNIT = replace(_MINIT, network=MiGNiT)
+_CNN_RECIPE = replace(_MINIT.recipe, learning_rate=1e-4, weight_decay=0.01)
+
+
+def _row(
+    parent: Preset, layers: int, heads: int, hidden: int, mlp: int, rate: float, decay: float, **options: Any
+) -> Preset:
+    """One row of the paper's table of hyperparameters."""
+    shape = {"num_layers": layers, "num_heads": heads, "hidden_size": hidden, "mlp_dim": mlp}
+    recipe = replace(parent.recipe, learning_rate=rate, weight_decay=decay)
+    return replace(parent, arguments={**parent.arguments, **shape, **options}, recipe=recipe)
+
+
+PRESETS: dict[str, Preset] = {
+    "minit": _row(_MINIT, 6, 8, 256, 309, 1e-4, 0.125),
+    "minit_axile": _row(_MINIT, 6, 8, 128, 128, 1e-4, 0.01, factorisation="axile"),
+    "minit_dp": _row(_MINIT, 6, 12, 258, 128, 5e-5, 0.24, factorisation="dp"),
+    "mignit": _row(_MIGNIT, 6, 8, 256, 309, 2e-4, 0.3, position="rotary"),
+    "nit": _row(_NIT, 4, 8, 256, 234, 1e-4, 0.16),
+    "nit_rotary": _row(_NIT, 4, 8, 256, 234, 1e-4, 0.16, position="rotary"),
+    "nit_axile": _row(_NIT, 6, 8, 256, 64, 1.3e-5, 0.05, factorisation="axile"),
+    "nit_dp": _row(_NIT, 3, 12, 512, 175, 6.5e-5, 0.25, factorisation="dp"),
+    "mvnit_axile": _row(_MVNIT, 6, 8, 512, 209, 9e-4, 0.21, factorisation="axile"),
+    "mvnit_dp": _row(_MVNIT, 6, 4, 512, 215, 5e-4, 0.13, factorisation="dp"),
+    "cnn3d": Preset("minit", CNN3D, {}, _CNN_RECIPE),
+    "micnn": Preset("minit", MICNN, {}, _CNN_RECIPE),
+    "minit_small": Preset(
+        "minit",
+        MINiTSmall,
+        {"num_layers": 1, "num_heads": 1, "hidden_size": 32, "mlp_dim": 64, "pool": "mean"},
+        Recipe(2e-3, 0.05, epochs=15, batch_size=8, augmentation={"flip_axes": (), "patch_size": 0}),
+    ),
+    "mhatc": Preset(
+        "mhatc",
+        MHATC,
+        {"window": 16, "position_scale": 0.07, "dropout_rate": 0.0},
+        Recipe(3e-4, 0.05, epochs=8, batch_size=32, repeats=4, scatter_prob=1.0),
+    ),
+    "mhatc_plus": Preset(
+        "mhatc", MHATCPlus, {}, Recipe(1e-3, 0.05, epochs=6, batch_size=32, repeats=4, scatter_prob=1.0)
+    ),
+}
+
+
+def list_networks(bundle: str | None = None) -> list[str]:
+    """The names that `create_network` takes: all of them, or those of the `minit` or `mhatc` bundle."""
+    return [name for name, preset in PRESETS.items() if bundle in (None, preset.bundle)]
+
+
+def create_network(name: str, **overrides: Any) -> nn.Module:
+    """Build a preset. `overrides` are arguments of its class, such as `num_classes` or `img_size`."""
+    preset = look_up_option(name, PRESETS)
+    return preset.network(**{**preset.arguments, **overrides})

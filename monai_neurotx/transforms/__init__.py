@@ -1,0 +1,36 @@
+"""MONAI transforms for T1-weighted volumes and region time series, each with a dictionary twin."""
+
+from monai_neurotx.transforms.bias_field import N4BiasCorrection, N4BiasCorrectiond
+from monai_neurotx.transforms.denoise import Denoise, Denoised
+from monai_neurotx.transforms.patch_swap import RandPatchSwap, RandPatchSwapd
+from monai_neurotx.transforms.registration import RegisterToTemplate, RegisterToTemplated
+from monai_neurotx.transforms.series import (
+    RandTimeCrop,
+    RandTimeCropd,
+    StandardizeRegions,
+    StandardizeRegionsd,
+)
+from monai_neurotx.transforms.series_extraction import ExtractTimeSeries, ExtractTimeSeriesd
+from monai_neurotx.transforms.series_io import LoadTimeSeries, LoadTimeSeriesd
+from monai_neurotx.transforms.skull_strip import SkullStrip, SkullStripd
+
+__all__ = [
+    "Denoise",
+    "Denoised",
+    "ExtractTimeSeries",
+    "ExtractTimeSeriesd",
+    "LoadTimeSeries",
+    "LoadTimeSeriesd",
+    "N4BiasCorrection",
+    "N4BiasCorrectiond",
+    "RandPatchSwap",
+    "RandPatchSwapd",
+    "RandTimeCrop",
+    "RandTimeCropd",
+    "RegisterToTemplate",
+    "RegisterToTemplated",
+    "SkullStrip",
+    "SkullStripd",
+    "StandardizeRegions",
+    "StandardizeRegionsd",
+]

@@ -1,0 +1,148 @@
+"""Augmentation of a whole batch on its device. Each takes and returns `(images, targets)`.
+
+They draw from torch's generator, which the trainer seeds at each epoch.
+"""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from monai_neurotx.transforms.patch_swap import RandPatchSwap
+
+
+def _uniform(*shape: int) -> Tensor:
+    return torch.rand(shape) * 2 - 1
+
+
+class AugmentVolumes:
+    """The paper's flips, affines, noise and patch swaps, with one resampling for the batch.
+
+    Args:
+        prob: the probability of each step, for each volume.
+        flip_axes: spatial axes to mirror. Axis 0 is left to right.
+        rotate: the largest rotation about each axis, in radians.
+        scale: the largest change of size along each axis, as a share.
+        translate: the largest shift along each axis, in voxels.
+        noise: the largest standard deviation of the noise, as a share of the volume's own.
+        patch_size: the size of swapped patches, at most half of the volume. 0 swaps none.
+        contrast: the largest logarithm of a gamma and of a smooth bias field. The paper uses neither.
+    """
+
+    def __init__(
+        self,
+        prob: float = 0.5,
+        flip_axes: tuple[int, ...] = (0,),
+        rotate: float = 0.1,
+        scale: float = 0.05,
+        translate: float = 2.0,
+        noise: float = 0.1,
+        patch_size: int = 16,
+        contrast: float = 0.0,
+    ) -> None:
+        self.prob, self.flip_axes = prob, flip_axes
+        self.rotate, self.scale, self.translate = rotate, scale, translate
+        self.noise, self.patch_size, self.contrast = noise, patch_size, contrast
+
+    def _chosen(self, images: Tensor) -> list[int]:
+        return torch.nonzero(torch.rand(len(images)) < self.prob).flatten().tolist()
+
+    def __call__(self, images: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        images = images.clone()
+        for axis in self.flip_axes:
+            for index in self._chosen(images):
+                images[index] = images[index].flip(axis + 1)
+        if self.contrast and (chosen := self._chosen(images)):
+            images[chosen] = self._vary_scanner(images[chosen])
+        if (self.rotate or self.scale or self.translate) and (chosen := self._chosen(images)):
+            skew = torch.zeros(len(chosen), 3, 3)
+            skew[:, [0, 0, 1], [1, 2, 2]] = _uniform(len(chosen), 3) * self.rotate
+            linear = torch.matrix_exp(skew - skew.mT) * (1 + _uniform(len(chosen), 1, 3) * self.scale)
+            images[chosen] = resample(images[chosen], linear, _uniform(len(chosen), 3) * self.translate)
+        for index in self._chosen(images) if self.noise else []:
+            spread = images[index].flatten()[::7].std() * self.noise * torch.rand(()).item()
+            images[index].addcmul_(torch.randn_like(images[index]), spread)
+        if self.patch_size:
+            swap = RandPatchSwap(min(self.patch_size, min(images.shape[2:]) // 2), prob=1.0)
+            swap.set_random_state(int(torch.randint(2**31, ())))
+            for index in self._chosen(images):
+                images[index] = swap(images[index])
+        return images, targets
+
+    def _vary_scanner(self, images: Tensor) -> Tensor:
+        gamma = (_uniform(len(images), 1, 1, 1, 1) * self.contrast).exp().to(images)
+        knots = (_uniform(len(images), 1, 3, 3, 3) * self.contrast / 2).exp().to(images)
+        field = F.interpolate(knots, images.shape[2:], mode="trilinear", align_corners=True)
+        level = images.flatten(1).abs().amax(1).clamp(min=1e-12).view_as(gamma)
+        varied = images.sign() * (images.abs() / level + 1e-12) ** gamma * field
+        return (
+            varied * images.abs().mean((1, 2, 3, 4), True) / (varied.abs().mean((1, 2, 3, 4), True) + 1e-12)
+        )
+
+
+def resample(images: Tensor, linear: Tensor, shift: Tensor) -> Tensor:
+    """Read each output voxel `v` from `linear @ v + shift`, in voxels from the centre; zero outside."""
+    shape = images.shape[2:]
+    half = torch.tensor(shape) / 2
+    # grid_sample wants (z, y, x) in units of half the volume. Three broadcast terms beat affine_grid.
+    steps = (linear / half[:, None]).flip(1).to(images)
+    x, y, z = (
+        (torch.arange(size).to(images) - (size - 1) / 2)[:, None] * steps[:, None, :, axis]
+        for axis, size in enumerate(shape)
+    )
+    x = x + (shift / half).flip(1).to(images)[:, None]
+    planes = (y[:, :, None] + z[:, None]).flatten(1)
+    grid = (x.repeat(1, 1, shape[1] * shape[2]) + planes[:, None]).view(-1, *shape, 3)
+    return F.grid_sample(images, grid, align_corners=False)
+
+
+class MixBatch:
+    """Mixup or CutMix with a 3D box. Each target is mixed in the exact share of the voxels.
+
+    Args:
+        mixup_prob: the probability that a batch is blended.
+        cutmix_prob: the probability that it has a box pasted instead.
+        alpha: the share is drawn from Beta(alpha, alpha).
+    """
+
+    def __init__(self, mixup_prob: float = 0.0, cutmix_prob: float = 0.0, alpha: float = 1.0) -> None:
+        self.mixup_prob, self.cutmix_prob = mixup_prob, cutmix_prob
+        self.share = torch.distributions.Beta(float(alpha), float(alpha))
+
+    def __call__(self, images: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        draw = torch.rand(()).item()
+        if draw >= self.mixup_prob + self.cutmix_prob:
+            return images, targets
+        share = self.share.sample().item()
+        partners = images.roll(1, 0)  # the sampler has shuffled the batch
+        if draw < self.mixup_prob:
+            images = images.lerp(partners, share)
+        else:
+            shape = images.shape[2:]
+            sides = [round(size * share ** (1 / len(shape))) for size in shape]
+            starts = [
+                int(torch.randint(size - side + 1, ())) for size, side in zip(shape, sides, strict=True)
+            ]
+            box = (..., *(slice(start, start + side) for start, side in zip(starts, sides, strict=True)))
+            images = images.clone()
+            images[box] = partners[box]
+            share = math.prod(sides) / math.prod(shape)
+        return images, targets.lerp(targets.roll(1, 0), share)
+
+
+class AugmentSeries:
+    """Makes crops of time series harder to memorise, and leaves their connectivity as it is.
+
+    Args:
+        flip_prob: the probability that a crop is negated.
+        region_dropout: the share of regions set to zero.
+    """
+
+    def __init__(self, flip_prob: float = 0.5, region_dropout: float = 0.0) -> None:
+        self.flip_prob, self.region_dropout = flip_prob, region_dropout
+
+    def __call__(self, images: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        sign = torch.where(torch.rand(len(images), 1, 1) < self.flip_prob, -1, 1)
+        kept = torch.rand(*images.shape[:2], 1) >= self.region_dropout
+        return images * (sign * kept / math.sqrt(1 - self.region_dropout)).to(images), targets

@@ -1,0 +1,1 @@
+"""Saliency, figures and HTML pages."""
