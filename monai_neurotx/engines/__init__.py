@@ -1,0 +1,7 @@
+"""The components of training that the bundles' configs name."""
+
+from monai_neurotx.engines.checkpoints import Checkpoints
+from monai_neurotx.engines.optimizers import create_optimizer, warmup_cosine
+from monai_neurotx.engines.step import TrainingStep
+
+__all__ = ["Checkpoints", "TrainingStep", "create_optimizer", "warmup_cosine"]

@@ -1,0 +1,91 @@
+"""Joining the processes that torchrun starts, and sharing work between them."""
+
+import atexit
+import os
+from collections.abc import Callable
+from datetime import timedelta
+from functools import cache
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from ignite import distributed as idist
+from torch import nn
+
+from monai_neurotx.utils.errors import InputError
+
+T = TypeVar("T")
+
+
+def join(device: str | None) -> torch.device:
+    """This process's device. Under torchrun, also join the others: by NCCL on GPUs and Gloo on CPUs."""
+    try:
+        chosen = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    except RuntimeError as error:
+        raise InputError(f"device must be cpu, cuda or cuda:N, not {device!r}.") from error
+    several = int(os.environ.get("WORLD_SIZE", "1")) > 1
+    if chosen.type == "cuda":
+        index = int(os.environ["LOCAL_RANK"]) if several else chosen.index or 0
+        if index >= torch.cuda.device_count():
+            raise InputError(
+                f"There is no CUDA device {index} on this machine. Use fewer processes, or device cpu."
+            )
+        chosen = torch.device("cuda", index)
+        torch.cuda.set_device(chosen)
+    if several and not dist.is_initialized():
+        idist.initialize("nccl" if chosen.type == "cuda" else "gloo")
+        atexit.register(idist.finalize)
+    return chosen
+
+
+def is_main() -> bool:
+    return idist.get_rank() == 0
+
+
+def say(text: str) -> None:
+    if is_main():
+        print(text, flush=True)
+
+
+@cache
+def _patient_group() -> Any:
+    # Preprocessing can outlast the usual timeout. A process that dies still ends the wait at once.
+    return dist.new_group(backend="gloo", timeout=timedelta(days=30))
+
+
+def on_main(work: Callable[[], T]) -> T:
+    """Do `work` in the first process only. Every process gets its result, or its `InputError`."""
+    if idist.get_world_size() == 1:
+        return work()
+    group = _patient_group()
+    outcome: list[Any] = [None]
+    if is_main():
+        try:
+            outcome = [work()]
+        except InputError as error:
+            outcome = [error]
+    dist.broadcast_object_list(outcome, group=group)
+    if isinstance(outcome[0], InputError):
+        raise outcome[0]
+    return outcome[0]
+
+
+def shard(items: list[T]) -> list[T]:
+    """This process's items. Nothing is padded, so each is in exactly one shard."""
+    return items[idist.get_rank() :: idist.get_world_size()]
+
+
+def gather(items: list[T]) -> list[T]:
+    """The items of all processes, in each of them."""
+    if idist.get_world_size() == 1:
+        return items
+    shards: list[Any] = [None] * idist.get_world_size()
+    dist.all_gather_object(shards, items, group=_patient_group())
+    return [item for part in shards for item in part]
+
+
+def share_buffers(network: nn.Module) -> None:
+    """Give every process the first one's buffers, such as batch norm statistics."""
+    if idist.get_world_size() > 1:
+        for buffer in network.buffers():
+            dist.broadcast(buffer, 0)

@@ -1,0 +1,66 @@
+"""The paper's optimisers and schedule."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import nn
+from torch.optim import AdamW, Optimizer
+from torch.optim.lr_scheduler import LambdaLR
+
+
+class SAM(AdamW):
+    """Sharpness-aware minimisation (Foret et al., 2021) over Adam with decoupled weight decay.
+
+    Compute the gradients, compute them again inside `with optimizer.uphill():`, then `step()`.
+    """
+
+    def __init__(self, params: Any, rho: float = 0.05, **options: Any) -> None:
+        super().__init__(params, **options)
+        self.rho = rho
+
+    @contextmanager
+    def uphill(self) -> Iterator[None]:
+        """Move the weights a distance `rho` along the gradient, and back exactly on leaving."""
+        weights = [
+            weight for group in self.param_groups for weight in group["params"] if weight.grad is not None
+        ]
+        saved = [weight.detach().clone() for weight in weights]
+        with torch.no_grad():
+            scale = self.rho / (nn.utils.get_total_norm([weight.grad for weight in weights]) + 1e-12)
+            for weight in weights:
+                weight.add_(weight.grad * scale)
+        try:
+            yield
+        finally:
+            with torch.no_grad():
+                for weight, before in zip(weights, saved, strict=True):
+                    weight.copy_(before)
+
+
+def create_optimizer(
+    network: nn.Module, name: str, learning_rate: float, weight_decay: float, encoder_rate: float = 1.0
+) -> Optimizer:
+    """`adamw` or `sam` over the weights that are not frozen. `encoder_rate` scales the rate of `encoder`."""
+    rates = defaultdict(list)
+    for key, weight in network.named_parameters():
+        if weight.requires_grad:
+            rates[learning_rate * (encoder_rate if key.startswith("encoder.") else 1)].append(weight)
+    groups = [{"params": weights, "lr": rate} for rate, weights in rates.items()]
+    optimizer = {"adamw": AdamW, "sam": SAM}[name]
+    return optimizer(groups, lr=learning_rate, weight_decay=weight_decay, betas=(0.9, 0.99), fused=True)
+
+
+def warmup_cosine(optimizer: Optimizer, steps: int, warmup: float) -> LambdaLR:
+    """A linear rise over the share `warmup` of the steps, then a cosine. No step has a rate of zero."""
+    rise = max(1, round(warmup * steps))
+
+    def factor(step: int) -> float:
+        if step < rise:
+            return (step + 1) / rise
+        return (1 + math.cos(math.pi * min(1, (step + 1 - rise) / (steps + 1 - rise)))) / 2
+
+    return LambdaLR(optimizer, factor)

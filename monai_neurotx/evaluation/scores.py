@@ -1,0 +1,114 @@
+"""What a model and its rivals said of each scan, and the files made from that."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from monai_neurotx.data.cohort import Scan
+from monai_neurotx.data.discovery import participant_key
+from monai_neurotx.data.target import Target
+from monai_neurotx.evaluation.metrics import interval, metrics, resampled_weights, weighted_metrics
+from monai_neurotx.utils.files import read_versioned, write_json
+
+FORMAT_VERSION = 1
+GROUPS = ("baselines", "parts", "confounds")
+Named = dict[str, np.ndarray]
+
+
+def describe(scan: Scan) -> dict[str, Any]:
+    return {
+        "participant_id": scan.participant,
+        "image": str(scan.source),
+        "label": scan.label,
+        "site": scan.site,
+        "sex": scan.cell("sex", "gender"),
+    }
+
+
+@dataclass
+class Scores:
+    """Every array is `(scans, outputs)`: probabilities, or numbers in the target's unit.
+
+    `parts` are a hybrid network's linear path and transformer alone. `confounds` know only the site or
+    the scan's length.
+    """
+
+    target: Target
+    rows: list[dict[str, Any]]
+    model: np.ndarray
+    baselines: Named = field(default_factory=dict)
+    parts: Named = field(default_factory=dict)
+    confounds: Named = field(default_factory=dict)
+
+    @property
+    def truth(self) -> np.ndarray:
+        return self.target.values(row["label"] for row in self.rows)
+
+    def predictions(self) -> list[dict[str, Any]]:
+        """The rows of `predictions.tsv`."""
+        columns = ["participant_id", "image"] + ["label"] * any(row["label"] for row in self.rows)
+        classes = self.target.classes
+        return [
+            {column: row[column] for column in columns}
+            | {"prediction": classes[scores.argmax()] if classes else f"{scores[0]:.8g}"}
+            | {f"prob_{name}": f"{score:.8g}" for name, score in zip(classes, scores, strict=False)}
+            | ({"fold": row["fold"]} if "fold" in row else {})
+            for row, scores in zip(self.rows, self.model, strict=True)
+        ]
+
+    def summary(self) -> dict[str, Any]:
+        """The figures of `metrics.json`. Differences are the model's figure less the other's, paired."""
+        target, truth = self.target, self.truth
+        weights = resampled_weights([participant_key(row["participant_id"]) for row in self.rows])
+        own, own_samples = (
+            metrics(target, truth, self.model),
+            weighted_metrics(target, truth, self.model, weights),
+        )
+        summary: dict[str, Any] = {"test": own, "intervals": {k: interval(v) for k, v in own_samples.items()}}
+        summary |= {key: {} for key in (*GROUPS, "other_intervals", "differences")}
+        for group in GROUPS:
+            for name, scores in getattr(self, group).items():
+                figures = summary[group][name] = metrics(target, truth, scores)
+                samples = weighted_metrics(target, truth, scores, weights)
+                summary["other_intervals"][name] = {key: interval(values) for key, values in samples.items()}
+                summary["differences"][name] = {
+                    key: {"value": mine - theirs, "interval": interval(own_samples[key] - samples[key])}
+                    for key in (("auc", "accuracy") if target.classes else ("mae",))
+                    if (mine := own[key]) is not None and (theirs := figures[key]) is not None
+                }
+        for column in ("fold", "site", "sex"):
+            cells = np.array([row.get(column) or "n/a" for row in self.rows])
+            if len(values := np.unique(cells).tolist()) > 1:
+                summary[f"by_{column}"] = {
+                    v: metrics(target, truth[cells == v], self.model[cells == v]) for v in values
+                }
+        return summary
+
+    def save(self, path: Path) -> None:
+        groups = {group: {name: a.tolist() for name, a in getattr(self, group).items()} for group in GROUPS}
+        content = {"target": asdict(self.target), "rows": self.rows, "model": self.model.tolist(), **groups}
+        write_json(path, {"format_version": FORMAT_VERSION, **content})
+
+    @staticmethod
+    def load(path: Path) -> "Scores":
+        saved = read_versioned(path, FORMAT_VERSION)
+        groups = {group: {name: np.array(a) for name, a in saved[group].items()} for group in GROUPS}
+        return Scores(Target.restore(saved["target"]), saved["rows"], np.array(saved["model"]), **groups)
+
+
+def pool(folds: dict[str, Scores]) -> Scores:
+    """The test scans of all folds together."""
+    each: Sequence[Scores] = list(folds.values())
+    groups = {
+        group: {
+            name: np.concatenate([getattr(scores, group)[name] for scores in each])
+            for name in getattr(each[0], group)
+            if all(name in getattr(scores, group) for scores in each)
+        }
+        for group in GROUPS
+    }
+    rows = [{**row, "fold": fold} for fold, scores in folds.items() for row in scores.rows]
+    return Scores(each[0].target, rows, np.concatenate([scores.model for scores in each]), **groups)
