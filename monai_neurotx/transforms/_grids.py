@@ -1,6 +1,6 @@
 """Moving volumes between voxel grids, and between MONAI, NumPy and ITK."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -57,7 +57,7 @@ def coarser_grid(
     return tuple(int(n) for n in new_shape), affine @ from_matvec(np.diag(step), (step - 1) / 2)
 
 
-def to_itk(volume: np.ndarray, spacing: Sequence[float], origin: Sequence[float] = (0, 0, 0)) -> Any:
+def to_itk(volume: np.ndarray, spacing: Iterable[float], origin: Iterable[float] = (0, 0, 0)) -> Any:
     """An ITK image along the world's axes. ITK's arrays are indexed (z, y, x)."""
     import itk
 

@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import nibabel as nib
 import numpy as np
@@ -15,6 +15,7 @@ import torch
 from monai.data import MetaTensor
 from monai.utils import convert_to_numpy
 from nibabel.affines import from_matvec
+from nibabel.arrayproxy import ArrayProxy
 from nibabel.filebasedimages import ImageFileError
 from nibabel.freesurfer.mghformat import MGHError
 from nibabel.spatialimages import HeaderDataError
@@ -27,7 +28,7 @@ __all__ = ["MAX_VOXELS", "SUFFIXES", "check_volume", "read_volume", "write_volum
 
 SUFFIXES = (".nii", ".nii.gz", ".mgz", ".mgh", ".nrrd")
 MAX_VOXELS = 512**3
-MM_PER_UNIT = {"meter": 1000.0, "micron": 0.001}
+MM_PER_UNIT = {1: 1000.0, 3: 0.001}  # NIfTI's codes for metres and microns
 LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 # What nibabel and gzip raise for a damaged file. ITK raises RuntimeError.
 DAMAGE = (
@@ -159,12 +160,12 @@ def _open_with_nibabel(path: Path) -> _Opened:
     affine = np.array(image.affine, dtype=np.float64)
     if isinstance(image, nib.Nifti1Image):
         _warn_of_doubtful_orientation(path, image.header)
-        affine[:3] *= MM_PER_UNIT.get(nib.nifti1.unit_codes.label.get(image.header["xyzt_units"] % 8), 1.0)
+        affine[:3] *= MM_PER_UNIT.get(int(image.header["xyzt_units"]) % 8, 1.0)
         # A gzip file ends with its unpacked size. Only if that is off is the last voxel worth seeking.
         with path.open("rb") as stream:
             stream.seek(-4, os.SEEK_END)
             trailer = int.from_bytes(stream.read(), "little")
-        if trailer != image.dataobj.offset + math.prod(shape) * dtype.itemsize:
+        if trailer != cast(ArrayProxy, image.dataobj).offset + math.prod(shape) * dtype.itemsize:
             image.dataobj[(-1,) * len(shape)]
     return _Opened(affine, lambda: image.get_fdata(dtype=np.float32, caching="unchanged").reshape(shape[:3]))
 
