@@ -14,6 +14,7 @@ from monai_neurotx.networks import MiGNiT, MINiT, MVNiT, NiT
 from monai_neurotx.networks.blocks.attention import Attention
 from monai_neurotx.networks.blocks.encoder import Encoder
 
+Transformer = NiT | MVNiT | MINiT | MiGNiT
 Inputs = dict[nn.Module, Tensor]
 
 
@@ -29,7 +30,8 @@ def attention_rollout(network: nn.Module, images: Tensor, class_index: int | Non
     linear layer: what the block adds to the predicted class's logit, less the mean over all classes.
 
     Args:
-        network: A `NiT`, `MVNiT`, `MINiT` or `MiGNiT`. It runs in eval mode.
+        network: A `NiT`, `MVNiT`, `MINiT` or `MiGNiT`. It runs in eval mode. For a network that
+            holds one, such as `minit_small`, the map explains that transformer alone.
         images: `(B, C, X, Y, Z)`.
         class_index: For `MINiT`, count only the blocks that speak for this class. Attention does not
             depend on a class, so the other networks ignore it.
@@ -37,20 +39,25 @@ def attention_rollout(network: nn.Module, images: Tensor, class_index: int | Non
     Returns:
         `(B, X, Y, Z)`, each map scaled to a maximum of 1, or all zero if no block speaks for the class.
     """
-    if not isinstance(network, NiT | MVNiT | MINiT | MiGNiT):
+    inner = next((module for module in network.modules() if isinstance(module, Transformer)), None)
+    if inner is None:
         raise TypeError(
             f"Attention rollout needs a NiT, MVNiT, MINiT or MiGNiT, got {type(network).__name__}."
         )
     with eval_mode(network):
         # One volume at a time bounds the memory, and keeps the blocks in order however they are chunked.
-        maps = torch.stack([_patch_map(network, image, class_index) for image in images.split(1)])
+        maps = torch.stack(
+            [
+                _patch_map(inner, _record_inputs(network, inner.head, image), class_index)
+                for image in images.split(1)
+            ]
+        )
     maps = maps / maps.amax((1, 2, 3), keepdim=True).clamp_min(torch.finfo(maps.dtype).tiny)
     return F.interpolate(maps[:, None], images.shape[2:], mode="nearest-exact")[:, 0]
 
 
-def _patch_map(network: NiT | MVNiT | MINiT | MiGNiT, image: Tensor, class_index: int | None) -> Tensor:
+def _patch_map(network: Transformer, inputs: Inputs, class_index: int | None) -> Tensor:
     """The rollout of one volume on its grid of patches."""
-    inputs = _record_inputs(network, image)
     if isinstance(network, NiT):
         return _roll_out(network.encoder, inputs)[0]
     if isinstance(network, MVNiT):
@@ -63,12 +70,12 @@ def _patch_map(network: NiT | MVNiT | MINiT | MiGNiT, image: Tensor, class_index
     return _tile(_roll_out(network.blocks.encoder, inputs), weights, network.blocks.grid)
 
 
-def _record_inputs(network: NiT | MVNiT | MINiT | MiGNiT, image: Tensor) -> Inputs:
+def _record_inputs(network: nn.Module, head: nn.Module, image: Tensor) -> Inputs:
     """Run the network, and keep what its attentions and its head were given."""
     calls: dict[nn.Module, list[Tensor]] = defaultdict(list)
     with ExitStack() as hooks:
         for module in network.modules():
-            if isinstance(module, Attention) or module is network.head:
+            if isinstance(module, Attention) or module is head:
                 hooks.enter_context(
                     module.register_forward_pre_hook(lambda m, args: calls[m].append(args[0]))
                 )

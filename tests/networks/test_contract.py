@@ -62,7 +62,7 @@ def test_the_state_dict_holds_the_whole_network(name):
 
 def test_head_names_are_the_modules_that_depend_on_the_classes(name):
     network, other = narrow(name), narrow(name, num_classes=5).state_dict()
-    changed = [key for key, value in network.state_dict().items() if value.shape != other[key].shape]
+    changed = [key for key, value in network.named_parameters() if value.shape != other[key].shape]
     assert {key.rpartition(".")[0] for key in changed} == set(network.head_names)
 
 
