@@ -27,6 +27,7 @@ from monai_neurotx.workflows import recording, results
 from monai_neurotx.workflows.job import Job, loader_of, sharded_items
 from monai_neurotx.workflows.pretrained import Pretrained
 from monai_neurotx.workflows.run import Run
+from monai_neurotx.workflows.saliency import save_reference
 from monai_neurotx.workflows.study import check_study, prepare_study
 
 DEMO_MODELS = {"minit": "minit_small", "mhatc": "mhatc"}
@@ -205,6 +206,7 @@ class Training(Job):
                 leftover.unlink()
             save_weights(weights_of(network), folder / "models" / "model.pt")
             save_arrays(arrays, folder / "models" / "baselines.npz")
+            save_reference(self.run, self.scans("train"), self.load)
             summary = results.summarise(scores, self.run.record, "test scans", self.study.cohort.excluded)
             summary |= {"chosen_epoch": checkpoints.best["epoch"], "history": checkpoints.history}
             recording.write_model_card(self.run, summary)
