@@ -10,9 +10,11 @@ from monai_neurotx.transforms.series_io import SERIES_SUFFIXES
 from monai_neurotx.transforms.volume_io import SUFFIXES
 
 _SKIPPED_FOLDERS = {"derivatives", "sourcedata", "code", "logs", "figures", "masks", "dwi", "fmap"}
+# People keep runs and prepared datasets beside their scans.
+_OUR_RESULTS = {"cohort.tsv", "predictions.tsv", "neurotx_dataset.json"}
 _NOT_T1 = re.compile(r"(^|[_-])(\w*mask|[ad]?seg|probseg|saliency|t2w?|pd|flair|bold(ref)?|dwi)[_.]", re.I)
 _NOT_SERIES = re.compile(
-    r"^(participants|phenotypic|qc\.|readme|licen[cs]e|changes)"
+    r"^(participants|phenotypic|predictions|splits|qc\.|readme|licen[cs]e|changes)"
     r"|desc-confounds|_(events|scans|sessions|xfm|dseg|mixing|relmat|motion|outliers)\.",
     re.I,
 )
@@ -30,6 +32,9 @@ def stem(path: Path) -> str:
 
 def _walk(folder: Path) -> Iterator[tuple[Path, list[str]]]:
     for parent, folders, files in os.walk(folder, followlinks=True):
+        if Path(parent) != folder and _OUR_RESULTS.intersection(files):
+            folders.clear()
+            continue
         folders[:] = sorted(
             name for name in folders if name[0] != "." and name.lower() not in _SKIPPED_FOLDERS
         )

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from scipy.optimize import minimize_scalar
+from scipy.optimize import minimize
 from scipy.special import log_softmax
 from sklearn.linear_model import RidgeCV
 from sklearn.utils.class_weight import compute_sample_weight
@@ -15,6 +15,7 @@ from monai_neurotx.data.target import Target
 
 MOST_PARTICIPANTS = 2000  # keeps the features and their copies within about 2 GiB
 PENALTIES = np.logspace(-2, 2, 9)  # as multiples of the features' total variance
+SCALES = (0.1, 8.0)  # a small cohort must neither turn the scores over nor make them certain
 
 
 def evenly(items: Sequence, most: int) -> list:
@@ -42,7 +43,7 @@ def feature_rows(
 def fit_ridge(rows: np.ndarray, scans: Sequence[Scan], target: Target) -> tuple[np.ndarray, np.ndarray]:
     """Weights `(outputs, features)` and biases that give outputs on a network's scale.
 
-    The penalty, and for classes the scale that makes the scores into logits, are chosen by leaving
+    The penalty, and for classes the scale and offsets that make the scores into logits, are chosen by leaving
     out one row at a time. Classes weigh equally, as they do in a network's training.
     """
     wanted = np.array([target.encode(scan.label) for scan in scans])
@@ -51,13 +52,17 @@ def fit_ridge(rows: np.ndarray, scans: Sequence[Scan], target: Target) -> tuple[
     penalties = PENALTIES * (float(rows.var(axis=0).sum()) or 1.0)
     ridge = RidgeCV(penalties, scoring="neg_mean_squared_error", store_cv_results=True)
     ridge.fit(rows, columns, sample_weight=weights)
-    scale = 1.0
+    scale, offsets = 1.0, np.zeros(target.outputs)
     if target.classes:
-        left_out = ridge.cv_results_[..., np.abs(penalties - ridge.alpha_).argmin()]
+        left_out = ridge.cv_results_[..., np.abs(penalties - ridge.alpha_).argmin()].astype(float)
 
-        def loss(scale: float) -> float:
-            return -float(weights @ log_softmax(scale * left_out, axis=1)[np.arange(len(wanted)), wanted])
+        def loss(guess: np.ndarray) -> float:
+            return -weights @ (log_softmax(guess[0] * left_out + guess[1:], axis=1) * columns).sum(1)
 
-        scale = minimize_scalar(loss, bounds=(0.1, 8.0), method="bounded").x
-    coefficients = (scale * ridge.coef_).reshape(target.outputs, -1)
-    return coefficients.astype(np.float32), np.float32(scale) * np.float32(ridge.intercept_).reshape(-1)
+        bounds = [SCALES] + [(None, None)] * target.outputs
+        scale, *offsets = minimize(loss, [scale, *offsets], bounds=bounds).x
+    weight, bias = (
+        (scale * ridge.coef_).reshape(target.outputs, -1),
+        scale * ridge.intercept_ + np.array(offsets),
+    )
+    return weight.astype(np.float32), bias.astype(np.float32)

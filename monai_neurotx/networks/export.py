@@ -3,6 +3,7 @@
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import torch
 from monai.networks import eval_mode
@@ -19,10 +20,20 @@ def _require(module: str) -> ModuleType:
         ) from error
 
 
+def onnx_options(dimensions: int) -> dict[str, Any]:
+    """Arguments of `torch.onnx.export` for an input of 5 dimensions, or of 3 for time series."""
+    return {
+        "input_names": ["image"],
+        "output_names": ["pred"],
+        "dynamic_axes": {"image": [0, 2] if dimensions == 3 else [0], "pred": [0]},
+        "dynamo": False,  # tracing exports several times sooner, and its graph runs as fast
+    }
+
+
 def export_onnx(network: nn.Module, example: Tensor, path: str | Path) -> None:
     """Write `network` in eval mode as one file, with input "image", output "pred" and a free batch size.
 
-    `example` is a batch. Every axis but its first is fixed in the file.
+    `example` is a batch. The size of a volume is fixed in the file, and the length of a series is free.
     """
     _require("onnx")
     with eval_mode(network):
@@ -30,10 +41,7 @@ def export_onnx(network: nn.Module, example: Tensor, path: str | Path) -> None:
             network,
             (convert_to_tensor(example[:1], track_meta=False),),
             path,
-            input_names=["image"],
-            output_names=["pred"],
-            dynamic_axes={"image": {0: "batch"}, "pred": {0: "batch"}},
-            dynamo=False,  # tracing exports several times sooner, and its graph runs as fast
+            **onnx_options(example.dim()),
         )
 
 

@@ -4,6 +4,7 @@ They draw from torch's generator, which the trainer seeds at each epoch.
 """
 
 import math
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -124,7 +125,10 @@ class MixBatch:
             starts = [
                 int(torch.randint(size - side + 1, ())) for size, side in zip(shape, sides, strict=True)
             ]
-            box = (..., *(slice(start, start + side) for start, side in zip(starts, sides, strict=True)))
+            box: tuple[Any, ...] = (
+                ...,
+                *(slice(start, start + side) for start, side in zip(starts, sides, strict=True)),
+            )
             images = images.clone()
             images[box] = partners[box]
             share = math.prod(sides) / math.prod(shape)
@@ -137,12 +141,16 @@ class AugmentSeries:
     Args:
         flip_prob: the probability that a crop is negated.
         region_dropout: the share of regions set to zero.
+        centre: remove each region's mean over the crop. The whole series has none, so it is only noise.
     """
 
-    def __init__(self, flip_prob: float = 0.5, region_dropout: float = 0.0) -> None:
-        self.flip_prob, self.region_dropout = flip_prob, region_dropout
+    def __init__(self, flip_prob: float = 0.5, region_dropout: float = 0.0, centre: bool = True) -> None:
+        self.flip_prob, self.region_dropout, self.centre = flip_prob, region_dropout, centre
 
     def __call__(self, images: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        if self.centre:
+            real = images.any(1, keepdim=True)
+            images = (images - images.sum(2, keepdim=True) / real.sum(2, keepdim=True).clamp(min=1)) * real
         sign = torch.where(torch.rand(len(images), 1, 1) < self.flip_prob, -1, 1)
         kept = torch.rand(*images.shape[:2], 1) >= self.region_dropout
         return images * (sign * kept / math.sqrt(1 - self.region_dropout)).to(images), targets

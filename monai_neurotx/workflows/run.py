@@ -18,6 +18,7 @@ from monai_neurotx.data.tables import read_table
 from monai_neurotx.data.target import Target
 from monai_neurotx.engines.checkpoints import load_weights
 from monai_neurotx.networks import create_network
+from monai_neurotx.networks.export import onnx_options
 from monai_neurotx.utils.errors import InputError
 from monai_neurotx.utils.files import check_version, copy_file, read_json, write_json
 from monai_neurotx.utils.settings import bundle_folder, protect, unprotect
@@ -135,6 +136,8 @@ class Run:
         write_json(self.path / "configs" / "metadata.json", protect({**metadata, "neurotx": record}))
         write_json(self.path / "configs" / "train.json", train)
         copy_file(shipped / "logging.conf", self.path / "configs" / "logging.conf")
+        export = {"use_trace": True, "converter_kwargs": onnx_options(5 if self.bundle == "minit" else 3)}
+        write_json(self.path / "configs" / "onnx.json", export)
         for name in ("evaluate.json", "inference.json", "saliency.json"):
             write_json(
                 self.path / "configs" / name,

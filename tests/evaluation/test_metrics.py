@@ -1,0 +1,76 @@
+import numpy as np
+import pytest
+from sklearn import metrics as reference
+
+from monai_neurotx.data.target import Target
+from monai_neurotx.evaluation.headline import headline
+from monai_neurotx.evaluation.metrics import metrics, resampled_weights, weighted_metrics
+from monai_neurotx.evaluation.scores import Scores
+
+RANDOM = np.random.default_rng(0)
+BINARY = Target("y", ("a", "b"), "a")
+
+
+def test_two_class_metrics_describe_the_positive_class_as_scikit_learn_does():
+    truth, first = RANDOM.integers(2, size=60), RANDOM.random(60).round(1)  # rounding makes ties
+    scores, weights = np.column_stack([first, 1 - first]), RANDOM.integers(3, size=60)
+    positive, called, weighted = truth == 0, scores.argmax(1) == 0, {"sample_weight": weights}
+    found = weighted_metrics(BINARY, truth, scores, weights[None].astype(float))
+    assert {name: value[0] for name, value in found.items()} == pytest.approx(
+        {
+            "accuracy": reference.accuracy_score(positive, called, **weighted),
+            "balanced_accuracy": reference.balanced_accuracy_score(positive, called, **weighted),
+            "auc": reference.roc_auc_score(positive, first, **weighted),
+            "f1": reference.f1_score(positive, called, **weighted),
+            "sensitivity": reference.recall_score(positive, called, **weighted),
+            "specificity": reference.recall_score(~positive, ~called, **weighted),
+            "precision": reference.precision_score(positive, called, **weighted),
+        }
+    )
+
+
+def test_more_classes_are_averaged_each_against_the_rest():
+    truth, scores = RANDOM.integers(3, size=60), RANDOM.dirichlet(np.ones(3), 60)
+    found = metrics(Target("y", ("a", "b", "c")), truth, scores)
+    assert found["auc"] == pytest.approx(reference.roc_auc_score(truth, scores, multi_class="ovr"))
+    assert found["f1"] == pytest.approx(reference.f1_score(truth, scores.argmax(1), average="macro"))
+
+
+def test_regression_metrics_equal_scikit_learns():
+    truth, predicted = RANDOM.normal(50, 10, (2, 30))
+    assert metrics(Target("age"), truth, predicted[:, None]) == pytest.approx(
+        {
+            "n": 30,
+            "mae": reference.mean_absolute_error(truth, predicted),
+            "r2": reference.r2_score(truth, predicted),
+        }
+    )
+
+
+def test_the_auc_of_one_class_is_none():
+    found = metrics(BINARY, np.zeros(3, int), np.tile([0.6, 0.4], (3, 1)))
+    assert (found["auc"], found["accuracy"]) == (None, 1)
+
+
+def test_the_bootstrap_draws_participants_with_all_their_scans():
+    weights = resampled_weights(["a", "b", "a", "c"])
+    assert (weights[:, 0] == weights[:, 2]).all()
+    assert (weights[:, 1:].sum(1) == 3).all()
+
+
+@pytest.mark.parametrize(
+    ("rival_right", "verdict"),
+    [(200, "the model is better"), (298, "not distinguishable"), (380, "the model is worse")],
+)
+def test_intervals_match_the_binomial_and_the_headline_says_what_the_difference_means(rival_right, verdict):
+    truth = np.arange(400) % 2
+    rows = [{"participant_id": str(number), "label": "ab"[label]} for number, label in enumerate(truth)]
+
+    def right_for(count):
+        return np.eye(2)[np.where(np.arange(400) < count, truth, 1 - truth)]
+
+    summary = Scores(BINARY, rows, right_for(300), {"rival": right_for(rival_right)}).summary()
+    margin = 1.96 * np.sqrt(0.75 * 0.25 / 400)
+    assert summary["intervals"]["accuracy"] == pytest.approx([0.75 - margin, 0.75 + margin], abs=0.005)
+    facts = {"model": "m", "target": "y", "scored": "scans", "synthetic": False, "shuffled_labels": False}
+    assert verdict in headline(summary | facts)[1]
