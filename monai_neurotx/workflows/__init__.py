@@ -5,6 +5,7 @@ from monai_neurotx.workflows.config import initialize
 from monai_neurotx.workflows.crossval import CrossValidation
 from monai_neurotx.workflows.preprocessing import Preprocessing
 from monai_neurotx.workflows.run import network_of
+from monai_neurotx.workflows.saliency_job import Saliency
 from monai_neurotx.workflows.training import Training
 
 __all__ = [
@@ -12,6 +13,7 @@ __all__ = [
     "Evaluation",
     "Inference",
     "Preprocessing",
+    "Saliency",
     "Training",
     "initialize",
     "network_of",

@@ -19,7 +19,7 @@ from monai_neurotx.evaluation.baselines import load_arrays
 from monai_neurotx.evaluation.scores import Scores, describe
 from monai_neurotx.networks.export import OnnxNetwork, export_onnx, quantize
 from monai_neurotx.utils.errors import InputError, refuse, some
-from monai_neurotx.workflows import results
+from monai_neurotx.workflows import reporting, results
 from monai_neurotx.workflows.job import Job, loader_of, sharded_items
 from monai_neurotx.workflows.run import Run
 
@@ -109,6 +109,7 @@ class Applying(Job):
         """The network with the run's weights, on the device or in ONNX Runtime."""
         self.load = loader_of(preprocessing)
         network, runtime = self.run.load_into(network), self.config.get("runtime")
+        self.torch_network = network  # saliency needs gradients, which ONNX Runtime does not give
         if runtime in (None, "torch"):
             return network.to(self.device)
         try:
@@ -167,6 +168,8 @@ class Evaluation(Applying):
             )
             summary = results.summarise(scores, self.run.record, scored, self.cohort.excluded)
             summary["synthetic"] |= any(scan.qc.get("synthetic", False) for scan in self.scans)
+            saliency = reporting.group_saliency(self.run, self.torch_network, self.scans, self.load)
+            reporting.report_evaluation(folder, self.run, scores, summary, saliency, self.config.settings)
             results.write_results(folder, scores, summary)
 
         on_main(finish)

@@ -11,7 +11,7 @@ from monai_neurotx.evaluation.scores import Scores, pool
 from monai_neurotx.utils.errors import InputError, some
 from monai_neurotx.utils.files import read_json, safe_name
 from monai_neurotx.utils.settings import bundle_folder, protect
-from monai_neurotx.workflows import recording, results
+from monai_neurotx.workflows import recording, reporting, results
 from monai_neurotx.workflows.job import Job
 from monai_neurotx.workflows.run import Run
 from monai_neurotx.workflows.study import check_study, prepare_study
@@ -88,4 +88,5 @@ class CrossValidation(Job):
             fold: {key: saved[key] for key in ("chosen_epoch", "history")} for fold, saved in each.items()
         }
         say("\nAll folds")
+        reporting.report_crossval(self.output_dir, list(folders.values()), scores, summary)
         results.write_results(self.output_dir, scores, summary)

@@ -5,19 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from monai.networks import eval_mode
-from monai.transforms import Orientation
-from nibabel.orientations import apply_orientation, axcodes2ornt, io_orientation, ornt_transform
+from nibabel.orientations import apply_orientation, axcodes2ornt, inv_ornt_aff, io_orientation, ornt_transform
 from torch import Tensor, nn
 
 from monai_neurotx.data.cohort import Scan
 from monai_neurotx.data.t1_pipeline import to_raw_grid
 from monai_neurotx.engines.ridge import evenly
 from monai_neurotx.evaluation.baselines import Load, load_arrays, save_arrays
-from monai_neurotx.networks import MiGNiT, MINiT, MVNiT, NiT
 from monai_neurotx.transforms.volume_io import read_volume
 from monai_neurotx.utils.errors import InputError
-from monai_neurotx.visualize.rollout import attention_rollout
+from monai_neurotx.visualize.rollout import Transformer, attention_rollout
 from monai_neurotx.visualize.saliency import volume_saliency
 from monai_neurotx.workflows.job import loader_of
 from monai_neurotx.workflows.run import Run
@@ -44,29 +41,24 @@ def device_of(network: nn.Module) -> torch.device:
     return next(network.parameters()).device
 
 
-def transformer_of(network: nn.Module) -> nn.Module:
-    """The part of a network that attention is rolled out through."""
-    transformer = getattr(network, "transformer", network)
-    if not isinstance(transformer, NiT | MVNiT | MINiT | MiGNiT):
+def upright_affine(scan: Scan) -> np.ndarray:
+    """The affine of a prepared scan as networks see it: with its axes in RAS order."""
+    volume = read_volume(scan.image or scan.source)
+    affine = volume.affine.numpy()
+    return affine @ inv_ornt_aff(io_orientation(affine), volume.shape[1:])
+
+
+def check_rollout(network: nn.Module) -> None:
+    if not any(isinstance(module, Transformer) for module in network.modules()):
         raise InputError(
-            f"method rollout needs one of this package's transformers, but the run holds a "
+            "method rollout needs one of this package's transformers, but the run holds a "
             f"{type(network).__name__}. Set method to gradients."
         )
-    return transformer
-
-
-def _rollout(network: nn.Module, images: Tensor, class_index: int | None) -> Tensor:
-    """A hybrid's transformer does not see the image itself, so its input is caught on the way in."""
-    transformer, given = transformer_of(network), [images]
-    if transformer is not network:
-        with transformer.register_forward_pre_hook(lambda _, args: given.append(args[0])), eval_mode(network):
-            network(images)
-    return attention_rollout(transformer, given[-1], class_index)
 
 
 @dataclass(frozen=True)
 class SaliencyMap:
-    """`volume` is `(X, Y, Z)` from 0 to 1, on the prepared scan's grid in RAS order, which `affine` places."""
+    """`volume` is `(X, Y, Z)` from 0 to 1, on the prepared scan's grid in RAS order."""
 
     scan: Scan
     volume: np.ndarray
@@ -102,8 +94,8 @@ def scan_saliency(
     load = load or loader_of(run.component("preprocessing"))
     images = load(scan)[None].to(device_of(network))
     if method == "rollout":
-        maps = _rollout(network, images, class_index)
+        check_rollout(network)
+        maps = attention_rollout(network, images, class_index)
     else:
         maps = volume_saliency(network, images, class_index, load_reference(run))
-    upright = Orientation("RAS", labels=None)(read_volume(scan.image or scan.source))
-    return SaliencyMap(scan, maps[0].cpu().numpy(), upright.affine.numpy())  # type: ignore[attr-defined]
+    return SaliencyMap(scan, maps[0].cpu().numpy(), upright_affine(scan))

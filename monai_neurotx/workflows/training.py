@@ -23,7 +23,7 @@ from monai_neurotx.networks.presets import PRESETS
 from monai_neurotx.utils.errors import InputError, some
 from monai_neurotx.utils.files import PARTIAL
 from monai_neurotx.utils.settings import unknown_name
-from monai_neurotx.workflows import recording, results
+from monai_neurotx.workflows import recording, reporting, results
 from monai_neurotx.workflows.job import Job, loader_of, sharded_items
 from monai_neurotx.workflows.pretrained import Pretrained
 from monai_neurotx.workflows.run import Run
@@ -210,6 +210,8 @@ class Training(Job):
             summary = results.summarise(scores, self.run.record, "test scans", self.study.cohort.excluded)
             summary |= {"chosen_epoch": checkpoints.best["epoch"], "history": checkpoints.history}
             recording.write_model_card(self.run, summary)
+            saliency = reporting.group_saliency(self.run, network, self.scans("test"), self.load)
+            reporting.report_training(self.run, scores, summary, saliency)
             results.write_results(folder, scores, summary)
 
         on_main(finish)
