@@ -74,10 +74,11 @@ class Config:
 
     @property
     def cache_dir(self) -> Path:
-        return (
-            self["cache_dir"]
-            or Path(os.environ.get("NEUROTX_CACHE") or "~/.cache/monai_neurotx").expanduser()
-        )
+        return self["cache_dir"] or default_cache_dir()
+
+
+def default_cache_dir() -> Path:
+    return Path(os.environ.get("NEUROTX_CACHE") or "~/.cache/monai_neurotx").expanduser()
 
 
 def input_error(error: BaseException | None) -> InputError | None:
