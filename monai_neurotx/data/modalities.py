@@ -187,10 +187,16 @@ def prepare_cohort(
     return failures
 
 
-def copies(scans: Sequence[Scan]) -> list[str]:
-    """A problem for each scan that is there twice, which could put it on both sides of a split."""
+def twins(scans: Sequence[Scan]) -> list[list[Scan]]:
+    """Groups of scans that hold the same data."""
     same = defaultdict(list)
     for scan in scans:
         if scan.digests:
-            same[scan.digests[1]].append(scan.source)
-    return [f"{some(paths)} hold the same scan. Keep one." for paths in same.values() if len(paths) > 1]
+            same[scan.digests[1]].append(scan)
+    return [group for group in same.values() if len(group) > 1]
+
+
+def copies(cohort: Cohort) -> list[str]:
+    """A problem for each scan that is there twice. ABIDE is published with such a pair, so it is let through."""
+    groups = [] if cohort.is_abide else twins(cohort.scans)
+    return [f"{some([scan.source for scan in group])} hold the same scan. Keep one." for group in groups]

@@ -60,6 +60,18 @@ _MINIT = Preset(
 _MVNIT = replace(_NIT, network=MVNiT)
 _MIGNIT = replace(_MINIT, network=MiGNiT)
 _CNN_RECIPE = replace(_MINIT.recipe, learning_rate=1e-4, weight_decay=0.01)
+# Registered scans are aligned already, and a small model is better spent on contrast and bias field.
+_OTHER_SCANNERS = {"flip_axes": (), "rotate": 0, "scale": 0, "translate": 0, "patch_size": 0, "contrast": 0.3}
+_SERIES_RECIPE = Recipe(
+    learning_rate=1e-3,
+    weight_decay=0.3,
+    epochs=10,
+    batch_size=32,
+    encoder_rate=0.15,
+    scatter_prob=1.0,
+    repeats=4,
+    augmentation={"region_dropout": 0.2},
+)
 
 
 def _row(
@@ -87,18 +99,14 @@ PRESETS: dict[str, Preset] = {
     "minit_small": Preset(
         "minit",
         MINiTSmall,
-        {"num_layers": 1, "num_heads": 1, "hidden_size": 32, "mlp_dim": 64, "pool": "mean"},
-        Recipe(2e-3, 0.05, epochs=15, batch_size=8, augmentation={"flip_axes": (), "patch_size": 0}),
+        {"patch_size": 8, "num_layers": 1, "num_heads": 1, "hidden_size": 32, "mlp_dim": 64, "pool": "mean"},
+        Recipe(learning_rate=1e-3, weight_decay=0.3, epochs=10, batch_size=8, augmentation=_OTHER_SCANNERS),
     ),
+    # The paper leaves all of this open. It was chosen on validation participants of ABIDE.
     "mhatc": Preset(
-        "mhatc",
-        MHATC,
-        {"window": 16, "position_scale": 0.07, "dropout_rate": 0.0},
-        Recipe(3e-4, 0.05, epochs=8, batch_size=32, repeats=4, scatter_prob=1.0),
+        "mhatc", MHATC, {"window": 16, "position_scale": 0.07, "dropout_rate": 0.0}, _SERIES_RECIPE
     ),
-    "mhatc_plus": Preset(
-        "mhatc", MHATCPlus, {}, Recipe(1e-3, 0.05, epochs=6, batch_size=32, repeats=4, scatter_prob=1.0)
-    ),
+    "mhatc_plus": Preset("mhatc", MHATCPlus, {}, replace(_SERIES_RECIPE, epochs=4, encoder_rate=1.0)),
 }
 
 

@@ -84,7 +84,7 @@ class Applying(Job):
             cohort, self.modality, config.cache_dir, config["workers"], run.record["shape"]
         )
         if self.needs_labels or len(failures) == len(cohort.scans):
-            refuse([*failures.values(), *copies(cohort.scans)], "Cannot use these scans")
+            refuse([*failures.values(), *copies(cohort)], "Cannot use these scans")
         known = zip(cohort.scans, run.splits_of(cohort.scans, root), strict=True)
         kept = [
             (scan, own) for scan, own in known if scan.source not in failures and split in (None, "all", own)

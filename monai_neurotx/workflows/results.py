@@ -7,15 +7,12 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
 from monai.engines import SupervisedEvaluator
 
 from monai_neurotx.data.cohort import Scan
 from monai_neurotx.data.tables import write_table
 from monai_neurotx.data.target import Target
 from monai_neurotx.engines.distributed import on_main
-from monai_neurotx.engines.ridge import feature_rows, fit_ridge
 from monai_neurotx.engines.scoring import predict
 from monai_neurotx.evaluation import baselines
 from monai_neurotx.evaluation.baselines import Arrays, Load
@@ -25,19 +22,6 @@ from monai_neurotx.networks.nets.hybrid import Hybrid
 from monai_neurotx.utils.files import write_json
 
 RESULTS = ("predictions.tsv", "scores.json", "report.html", "metrics.json")
-
-
-def fit_linear_path(network: Hybrid, scans: Sequence[Scan], target: Target, load: Load) -> None:
-    @torch.no_grad()
-    def features(scan: Scan) -> np.ndarray:
-        return network.linear_features(load(scan)[None].to(network.bias.device))[0].cpu().numpy()
-
-    def fit() -> tuple[np.ndarray, np.ndarray]:
-        owners, rows = feature_rows(scans, features)
-        return fit_ridge(rows, owners, target)
-
-    network.set_linear(*map(torch.from_numpy, on_main(fit)))
-    network.use_linear = True
 
 
 def fitted_baselines(

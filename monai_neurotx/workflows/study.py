@@ -5,7 +5,7 @@ from pathlib import Path
 
 from monai_neurotx.data.cohort import Cohort, Scan, read_cohort
 from monai_neurotx.data.demo import demo_cohort
-from monai_neurotx.data.modalities import Modality, copies, prepare_cohort
+from monai_neurotx.data.modalities import Modality, copies, prepare_cohort, twins
 from monai_neurotx.data.splits import hold_out_folds, make_folds, read_splits, split_participants
 from monai_neurotx.data.target import Target, choose_target, shuffle_labels
 from monai_neurotx.utils.errors import InputError, refuse, some
@@ -90,9 +90,15 @@ def prepare_study(job: Job, study: Study) -> Study:
     cohort = study.cohort
     failures = prepare_cohort(cohort, study.modality, job.config.cache_dir, job.config["workers"])
     refuse(
-        [*failures.values(), *copies(cohort.scans)],
+        [*failures.values(), *copies(cohort)],
         "Mend these scans or take them out of the table; the others are prepared and kept",
     )
+    for first, *others in twins(cohort.scans):
+        print(
+            f"{some([scan.participant for scan in (first, *others)])} hold the same scan, so they share a split."
+        )
+        for plan in study.plans.values():
+            plan.update((other.key, plan[first.key]) for other in others)
     if doubtful := [scan.participant for scan in cohort.scans if scan.qc.get("flags")]:
         print(
             f"QC doubts {len(doubtful)} scans, which are kept: {some(doubtful)}. preprocess.json shows why."

@@ -14,6 +14,7 @@ from torch import nn
 from monai_neurotx.data.cohort import Scan
 from monai_neurotx.engines.checkpoints import Checkpoints, save_weights, weights_of
 from monai_neurotx.engines.distributed import is_main, on_main, say
+from monai_neurotx.engines.linear_path import fit_linear_path
 from monai_neurotx.engines.ridge import MOST_PARTICIPANTS, evenly
 from monai_neurotx.evaluation.baselines import save_arrays
 from monai_neurotx.evaluation.metrics import metrics
@@ -194,7 +195,7 @@ class Training(Job):
         network, learnt = checkpoints.network, self.scans("train", "val")
         network.load_state_dict(checkpoints.best["network"])
         if isinstance(network, Hybrid):
-            results.fit_linear_path(network, learnt, self.target, self.load)
+            fit_linear_path(network, learnt, self.target, self.load)
         wiring = self.config.raw()["preprocessing"]
         arrays = on_main(
             lambda: results.fitted_baselines(learnt, self.target, self.load, wiring, self.config.cache_dir)

@@ -85,5 +85,5 @@ def test_the_linear_path_reads_the_tangent_space_at_the_training_mean():
     whitening = fractional_matrix_power(np.mean(shrunk[:5], axis=0), -0.5)
     wanted = logm(whitening @ shrunk[5] @ whitening)[np.triu_indices(14, 1)]
     np.testing.assert_allclose(
-        network.linear_features(series[5:])[0], wanted, atol=0.03 * np.abs(wanted).max()
+        network.linear_features(series[5:])[0, : len(wanted)], wanted, atol=0.03 * np.abs(wanted).max()
     )

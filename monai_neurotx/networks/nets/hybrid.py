@@ -32,6 +32,10 @@ class Hybrid(nn.Module):
     def fit_statistics(self, images: Iterable[Tensor]) -> None:
         """Learn what the inputs are measured against, from training scans without a batch axis."""
 
+    def feature_scale(self, spread: Tensor) -> Tensor:
+        """What each linear feature is multiplied by in the ridge fit, given its standard deviation."""
+        raise NotImplementedError
+
     def set_linear(self, weight: Tensor, bias: Tensor) -> None:
         self.weight.copy_(weight)
         self.bias.copy_(bias)

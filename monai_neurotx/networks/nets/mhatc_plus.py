@@ -9,6 +9,8 @@ from torch import Tensor, nn
 from monai_neurotx.networks.nets.hybrid import Hybrid
 from monai_neurotx.networks.nets.mhatc_layers import TimeEncoder, mean_over_time
 
+VARIANCE_SHARES = (1.0, 0.02, 0.03)  # of the three kinds of linear feature
+
 
 def logarithm(matrices: Tensor, largest: float, doublings: int) -> Tensor:
     """Nearly the logarithm of positive definite matrices, plus a multiple of the identity.
@@ -39,7 +41,7 @@ class MHATCPlus(Hybrid):
 
     head_names = ("head",)
     whitening: Tensor
-    edges: Tensor
+    entries: Tensor
 
     def __init__(
         self,
@@ -50,11 +52,11 @@ class MHATCPlus(Hybrid):
         mlp_dim: int = 100,
         num_pairs: int = 128,
         dropout_rate: float = 0.0,
-        window: int = 16,
+        window: int = 32,
         shrinkage: float = 0.5,
-        transformer_share: float = 0.25,
+        transformer_share: float = 0.2,
     ) -> None:
-        super().__init__(num_regions * (num_regions - 1) // 2, num_classes, transformer_share)
+        super().__init__(num_regions * (num_regions + 3) // 2, num_classes, transformer_share)
         self.window, self.shrinkage = window, float(shrinkage)
         self.doublings = math.ceil(math.log2(num_regions / shrinkage)) + 6
         self.encoder = TimeEncoder(
@@ -71,7 +73,8 @@ class MHATCPlus(Hybrid):
         self.head = nn.Linear(num_pairs, num_classes)
         rows, columns = torch.triu_indices(num_regions, num_regions, 1)
         self.register_buffer("whitening", torch.eye(num_regions))
-        self.register_buffer("edges", rows * num_regions + columns, persistent=False)
+        entries = torch.cat([rows * num_regions + columns, torch.arange(num_regions) * (num_regions + 1)])
+        self.register_buffer("entries", entries, persistent=False)
 
     def _connectome(self, x: Tensor) -> Tensor:
         unit = x / x.square().sum(-1, keepdim=True).add(1e-12).sqrt()
@@ -87,9 +90,24 @@ class MHATCPlus(Hybrid):
         self.whitening.copy_(vectors * values.rsqrt() @ vectors.T)
 
     def linear_features(self, x: Tensor) -> Tensor:
+        """The tangent matrix's edges, its diagonal, and how fast each region changes beside the others."""
         whitened = self.whitening @ self._connectome(x) @ self.whitening
         tangent = logarithm(whitened, self.whitening.shape[0] / self.shrinkage, self.doublings)
-        return tangent.flatten(1).index_select(1, self.edges)
+        real = (x.abs().sum(1, keepdim=True) > 0).to(x.dtype)
+        steps = (x[:, :, 1:] - x[:, :, :-1]) * real[:, :, 1:] * real[:, :, :-1]
+        speed = (steps.square().sum(2) / x.square().sum(2).add(1e-12) + 0.05).log()
+        return torch.cat(
+            [tangent.flatten(1).index_select(1, self.entries), speed - speed.mean(1, keepdim=True)], 1
+        )
+
+    def feature_scale(self, spread: Tensor) -> Tensor:
+        regions = len(self.whitening)
+        kinds = spread.split([len(spread) - 2 * regions, regions, regions])
+        scales = [
+            torch.full_like(kind, share**0.5) / (kind.norm() + 1e-12)
+            for kind, share in zip(kinds, VARIANCE_SHARES, strict=True)
+        ]
+        return torch.cat(scales)
 
     def forward_features(self, x: Tensor) -> Tensor:
         """The transformer's embedding, `(B, num_pairs)`."""

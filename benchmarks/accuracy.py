@@ -1,0 +1,92 @@
+"""Every accuracy figure in docs/results.md.
+
+    python benchmarks/accuracy.py OUT --abide ABIDE --ixi IXI [--only NAME ...]
+
+ABIDE is a folder as nilearn's fetch_abide_pcp leaves it. IXI holds raw heads and a participants.tsv
+with sex and age. Finished experiments in OUT are kept, so the script can be stopped and run again.
+"""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from common import measure
+
+SEEDS = [{"seed": seed} for seed in range(3)]
+SHORT = {"model": "mhatc", "folds": 3, "epochs": 3}
+SMALL = {"model": "minit_small", "folds": 5}
+
+# name: (data, settings, the repeats that are averaged)
+EXPERIMENTS: dict[str, tuple[str, dict[str, Any], list[dict[str, Any]]]] = {
+    "mhatc": ("abide", {"model": "mhatc", "folds": 10}, SEEDS[:1]),
+    **{f"layers_{n}": ("abide", SHORT | {"network_def#num_layers": n}, SEEDS[:1]) for n in range(1, 7)},
+    "heads_4": ("abide", SHORT | {"network_def#num_heads": 4}, SEEDS[:1]),
+    "mhatc_plus": ("abide", {"model": "mhatc_plus", "folds": 10}, SEEDS),
+    "sites": ("abide", {"model": "mhatc_plus", "hold_out": "SITE_ID"}, SEEDS[:1]),
+    "abide_shuffled": ("abide", {"model": "mhatc_plus", "folds": 3, "shuffle_labels": True}, SEEDS[:1]),
+    "sex": ("ixi", SMALL | {"target": "sex"}, SEEDS),
+    "age": ("ixi", SMALL | {"target": "age", "task": "regression"}, SEEDS),
+    "ixi_shuffled": (
+        "ixi",
+        SMALL | {"target": "sex", "folds": 2, "shuffle_labels": True},
+        [{"split_seed": seed} for seed in range(3)],
+    ),
+}
+
+
+def show(name: str, repeats: list[dict[str, Any]]) -> None:
+    first = repeats[0]
+    keys = [
+        key for key in ("accuracy", "auc", "sensitivity", "specificity", "mae", "r2") if key in first["test"]
+    ]
+    costs = {key: max(summary["cost"][key] for summary in repeats) for key in first["cost"]}
+    print(f"\n{name}: mean of {len(repeats)}; at most", ", ".join(f"{v:.1f} {k}" for k, v in costs.items()))
+    print("| | " + " | ".join(keys) + " |")
+    rows = {first["model"]: [summary["test"] for summary in repeats]}
+    for group in ("parts", "baselines", "confounds"):
+        rows |= {other: [summary[group][other] for summary in repeats] for other in first[group]}
+    for row, figures in rows.items():
+        print(
+            f"| {row} | "
+            + " | ".join(f"{np.mean([each[key] for each in figures]):.3f}" for key in keys)
+            + " |"
+        )
+    key = "auc" if "auc" in keys else "mae"
+    for summary in repeats:
+        best = (max if key == "auc" else min)(
+            summary["baselines"], key=lambda n, s=summary: s["baselines"][n][key]
+        )
+        low, high = summary["intervals"][key]
+        difference = summary["differences"][best][key]
+        print(
+            f"{key} {summary['test'][key]:.3f} ({low:.3f} to {high:.3f}); less {best}: {difference['value']:+.3f} "
+            f"({difference['interval'][0]:+.3f} to {difference['interval'][1]:+.3f})",
+            flush=True,
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("--abide", type=Path)
+    parser.add_argument("--ixi", type=Path)
+    parser.add_argument("--only", nargs="+", choices=EXPERIMENTS, default=EXPERIMENTS, metavar="NAME")
+    args = parser.parse_args()
+    for name in args.only:
+        data, settings, repeats = EXPERIMENTS[name]
+        if folder := getattr(args, data):
+            bundle = "mhatc" if data == "abide" else "minit"
+            # The folds stay the same for every seed.
+            settings = {"dataset_dir": folder, "split_seed": 0, **settings}
+            show(
+                name,
+                [
+                    measure(bundle, "crossval", args.out / f"{name}_{n}", **settings | own)
+                    for n, own in enumerate(repeats)
+                ],
+            )
+
+
+if __name__ == "__main__":
+    main()
