@@ -19,14 +19,16 @@ MOST_NAMES = 40
 
 
 @contextmanager
-def _figure(path: Path, title: str, size: tuple[float, float], **options: Any) -> Iterator[Any]:
+def _figure(
+    path: Path, title: str, size: tuple[float, float], dark: bool = False, **options: Any
+) -> Iterator[Any]:
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=size, dpi=130, **options)
     yield figure
-    figure.suptitle(title, parse_math=False, fontsize=11)
+    figure.suptitle(title, parse_math=False, fontsize=11, color="white" if dark else "black")
     with atomic(path) as partial:
-        figure.savefig(partial, facecolor="white")
+        figure.savefig(partial, facecolor="black" if dark else "white", bbox_inches="tight")
 
 
 def draw_volume(
@@ -36,7 +38,7 @@ def draw_volume(
     from nilearn.plotting import plot_stat_map
 
     peak = apply_affine(affine, np.unravel_index(saliency.argmax(), saliency.shape))
-    with _figure(path, title, (9, 3.6)) as figure, warnings.catch_warnings():
+    with _figure(path, title, (9, 3.6), dark=True) as figure, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "empty mask")  # nothing speaks for the class
         plot_stat_map(
             nib.Nifti1Image(scaled(saliency), affine),
@@ -50,7 +52,7 @@ def draw_volume(
             vmax=SHOWN[1],
             symmetric_cbar=False,
             draw_cross=False,
-            black_bg=False,
+            black_bg=True,
             dim=0,
         )
 

@@ -18,7 +18,7 @@ def _inline(colours: np.ndarray) -> str:
     from matplotlib.image import imsave
 
     stream = io.BytesIO()
-    imsave(stream, colours.clip(0, 1), format="png", metadata={"Software": None})
+    imsave(stream, colours.clip(0, 1), format="png")
     return f"data:image/png;base64,{base64.b64encode(stream.getvalue()).decode()}"
 
 

@@ -1,0 +1,119 @@
+import base64
+import html
+import io
+import json
+import os
+import re
+import shutil
+import subprocess
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.image import imread
+from sklearn.metrics import confusion_matrix, roc_auc_score
+
+from monai_neurotx.evaluation.headline import headline
+
+FLAGS = (
+    "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
+    "--disable-component-update --disable-sync --enable-logging=stderr --dump-dom"
+)
+
+
+def page_of(folder):
+    return (folder / "report.html").read_text(encoding="utf-8")
+
+
+def words(page):
+    """What a reader sees, on one line."""
+    return " ".join(html.unescape(re.sub(r"<style>.*?</style>|<[^>]*>", " ", page, flags=re.S)).split())
+
+
+def summary_of(folder):
+    return json.loads((folder / "metrics.json").read_text())
+
+
+@pytest.fixture(scope="module")
+def folds(run_bundle, series_cohort, tmp_path_factory):
+    """Cross-validation of three classes with markup for names, and one participant without a label."""
+    data = shutil.copytree(series_cohort, tmp_path_factory.mktemp("marked") / "data")
+    rows = pd.read_csv(data / "participants.tsv", sep="\t")
+    rows["group"] = np.resize(["<b>", "{{ 1 + 1 }}", '"><script>'], len(rows))
+    rows["sex"] = np.resize(["<i>", "F"], len(rows))
+    rows.loc[0, ["participant_id", "group"]] = "<u>", "n/a"
+    rows.to_csv(data / "participants.tsv", sep="\t", index=False)
+    settings = {"target": "group", "folds": 2, "epochs": 1}
+    return run_bundle("mhatc", "crossval", dataset_dir=data, output_dir=data.with_name("out"), **settings)
+
+
+def test_the_page_leads_with_the_headline_and_gives_every_rival_its_interval(series_run):
+    shown, summary = words(page_of(series_run)), summary_of(series_run)
+    assert " ".join(headline(summary)) in shown.split("Beside the baselines")[0]
+    names = {"linear_path": "without the transformer", "tangent_ridge": "tangent_ridge", "site": "site alone"}
+    for key, name in names.items():
+        figures = (summary["parts"] | summary["baselines"] | summary["confounds"])[key]
+        low, high = summary["other_intervals"][key]["auc"]
+        difference = summary["differences"][key]["auc"]["value"]
+        assert f"{name} {figures['auc']:.3f} ({low:.3f} to {high:.3f}) {difference:+.3f}" in shown
+    assert "seed 0" in shown and "scikit-learn" in shown
+
+
+def test_the_drawn_curves_and_counts_are_those_of_the_predictions(folds):
+    page, classes = page_of(folds), summary_of(folds)["classes"]
+    rows = pd.read_csv(folds / "predictions.tsv", sep="\t")
+    chart = page.split('aria-label="ROC curve"')[1].split("</svg>")[0]
+    for k, name in enumerate(classes):
+        points = re.search(rf'class="colour{k}">\s*<polyline points="([^"]*)"', chart)[1]
+        x, y = np.array([point.split(",") for point in points.split()], float).T
+        area = np.trapezoid((230 - y) / 220, (x - 52) / 250)
+        assert area == pytest.approx(roc_auc_score(rows.label == name, rows[f"prob_{name}"]), abs=2e-3)
+    counts = confusion_matrix(rows.label, rows.prediction, labels=classes)
+    assert " ".join(f"{name} {a} {b} {c}" for name, (a, b, c) in zip(classes, counts, strict=True)) in words(
+        page
+    )
+
+
+def test_cross_validation_pools_the_folds_saliency_and_lists_who_was_left_out(folds):
+    def scans(folder):
+        return int(re.search(r"group mean over (\d+)", page_of(folder))[1])
+
+    assert scans(folds) == sum(map(scans, folds.glob("folds/*"))) < 49
+    assert "1 left out: no group <u>" in words(page_of(folds))
+
+
+def test_a_left_sided_difference_is_drawn_on_the_side_marked_left(volume_run):
+    source, left = re.search(
+        r'alt="axial view".*?base64,(.*?)".*?<span>(.)', page_of(volume_run), re.S
+    ).groups()
+    picture = imread(io.BytesIO(base64.b64decode(source)))
+    columns = np.nonzero(picture[..., 0] - picture[..., 2] > 0.9)[1]
+    assert left == "L" and columns.mean() < picture.shape[1] / 2 - 3
+
+
+def test_evaluating_one_class_alone_still_gives_a_report(run_bundle, series_run, series_cohort, tmp_path):
+    rows = pd.read_csv(series_cohort / "participants.tsv", sep="\t").query("group == 'planted'")
+    rows.assign(image=[series_cohort / name for name in rows.image]).to_csv(tmp_path / "one.csv", index=False)
+    settings = {"dataset_dir": series_cohort, "participants": tmp_path / "one.csv", "split": "test"}
+    out = run_bundle("mhatc", "evaluate", bundle_root=series_run, output_dir=tmp_path / "out", **settings)
+    shown = words(page_of(out))
+    assert " ".join(headline(summary_of(out))) in shown
+    assert "ROC curve" not in shown and "Validation AUC" in shown and "split test" in shown
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not installed")
+def test_chromium_shows_markup_as_text_with_no_error_and_no_outside_resource(folds, tmp_path):
+    command = [
+        "chromium",
+        *FLAGS.split(),
+        f"--user-data-dir={tmp_path}",
+        *["--no-sandbox"] * (os.geteuid() == 0),
+    ]
+    opened = subprocess.run(
+        [*command, (folds / "report.html").as_uri()], capture_output=True, text=True, timeout=300, check=True
+    )
+    # The page's policy forbids scripts and outside resources, so trying one would reach the console.
+    assert "default-src 'none'" in opened.stdout and "CONSOLE" not in opened.stderr
+    assert not re.search(r"<(b|i|u|script|link)\b", opened.stdout)
+    assert all(link.startswith("data:") for link in re.findall(r'(?:src|href)="([^"]*)"', opened.stdout))
+    assert all(name in words(opened.stdout) for name in ("<b>", "<i>", "{{ 1 + 1 }}", '"><script>'))
