@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +44,7 @@ class Scan:
         value = next((cells[column_key(name)] for name in columns if column_key(name) in cells), "")
         return None if is_missing(value) else value
 
-    @property
+    @cached_property
     def site(self) -> str | None:
         return self.cell("site", "site_id")
 

@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _FORMULA = re.compile(r"'*[=+@-].", re.DOTALL)
 
 
+@lru_cache(4096)
 def column_key(name: str) -> str:
     """Headers that differ only in case or spacing are the same."""
     return re.sub(r"[\s_-]+", "_", name.strip()).casefold()

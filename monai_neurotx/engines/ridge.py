@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
@@ -40,11 +41,19 @@ def feature_rows(
     return [group[0] for group in groups], rows
 
 
-def fit_ridge(rows: np.ndarray, scans: Sequence[Scan], target: Target) -> tuple[np.ndarray, np.ndarray]:
-    """Weights `(outputs, features)` and biases that give outputs on a network's scale.
+class Ridge(NamedTuple):
+    """`weight` is `(outputs, features)`. `left_out` holds each row's outputs from a fit without it."""
 
-    The penalty, and for classes the scale and offsets that make the scores into logits, are chosen by leaving
-    out one row at a time. Classes weigh equally, as they do in a network's training.
+    weight: np.ndarray
+    bias: np.ndarray
+    left_out: np.ndarray
+
+
+def fit_ridge(rows: np.ndarray, scans: Sequence[Scan], target: Target) -> Ridge:
+    """A linear model whose outputs are on a network's scale.
+
+    The penalty, and for classes the scale and offsets that make the scores into logits, are chosen by
+    leaving out one row at a time. Classes weigh equally, as they do in a network's training.
     """
     wanted = np.array([target.encode(scan.label) for scan in scans])
     weights = compute_sample_weight("balanced", wanted) if target.classes else np.ones(len(wanted))
@@ -53,16 +62,14 @@ def fit_ridge(rows: np.ndarray, scans: Sequence[Scan], target: Target) -> tuple[
     ridge = RidgeCV(penalties, scoring="neg_mean_squared_error", store_cv_results=True)
     ridge.fit(rows, columns, sample_weight=weights)
     scale, offsets = 1.0, np.zeros(target.outputs)
+    left_out = ridge.cv_results_[..., np.abs(penalties - ridge.alpha_).argmin()].astype(float)
     if target.classes:
-        left_out = ridge.cv_results_[..., np.abs(penalties - ridge.alpha_).argmin()].astype(float)
 
         def loss(guess: np.ndarray) -> float:
             return -weights @ (log_softmax(guess[0] * left_out + guess[1:], axis=1) * columns).sum(1)
 
         bounds = [SCALES] + [(None, None)] * target.outputs
         scale, *offsets = minimize(loss, [scale, *offsets], bounds=bounds).x
-    weight, bias = (
-        (scale * ridge.coef_).reshape(target.outputs, -1),
-        scale * ridge.intercept_ + np.array(offsets),
-    )
-    return weight.astype(np.float32), bias.astype(np.float32)
+    weight = (scale * ridge.coef_).reshape(target.outputs, -1).astype(np.float32)
+    bias = (scale * ridge.intercept_ + np.array(offsets)).astype(np.float32)
+    return Ridge(weight, bias, scale * left_out.reshape(columns.shape) + offsets)

@@ -68,7 +68,7 @@ def fit_baselines(scans: Sequence[Scan], target: Target, load: Load) -> Arrays:
     owners, rows = feature_rows(scans, lambda scan: _features(load(scan), arrays))
     names = _ridges(arrays)
     for name, part in zip(names, np.split(rows, len(names), axis=1), strict=True):
-        arrays[f"{name}_weight"], arrays[f"{name}_bias"] = fit_ridge(part, owners, target)
+        arrays[f"{name}_weight"], arrays[f"{name}_bias"], _ = fit_ridge(part, owners, target)
     return arrays
 
 

@@ -77,10 +77,10 @@ def _read_text(path: Path) -> np.ndarray:
 def clean_series(values: np.ndarray) -> MetaTensor:
     """Fill the gaps in `(regions, time)` with each region's mean, and zero the regions without signal."""
     missing = ~np.isfinite(values)
-    masked = np.ma.masked_array(values, missing)
+    present = np.maximum((~missing).sum(axis=1, keepdims=True), 1)
+    filled = np.where(missing, values.sum(axis=1, where=~missing, keepdims=True) / present, values)
     # Relative to the level, since filtering leaves rounding noise on a constant.
-    empty = np.ma.filled(np.ma.ptp(masked, axis=1) <= 1e-7 * np.abs(masked).max(axis=1), True)
-    filled = np.where(missing, np.ma.filled(masked.mean(axis=1, keepdims=True), 0), values)
+    empty = np.ptp(filled, axis=1) <= 1e-7 * np.abs(filled[:, 0])
     filled[empty] = 0
     meta = {"empty_regions": int(empty.sum()), "missing_values": int(missing[~empty].sum())}
     return MetaTensor(np.ascontiguousarray(filled, dtype=np.float32), meta=meta)

@@ -16,6 +16,7 @@ from monai_neurotx.engines.checkpoints import Checkpoints, save_weights, weights
 from monai_neurotx.engines.distributed import is_main, on_main, say
 from monai_neurotx.engines.linear_path import fit_linear_path
 from monai_neurotx.engines.ridge import MOST_PARTICIPANTS, evenly
+from monai_neurotx.engines.scoring import predict
 from monai_neurotx.evaluation.baselines import save_arrays
 from monai_neurotx.evaluation.metrics import metrics
 from monai_neurotx.networks import create_network, list_networks
@@ -195,7 +196,9 @@ class Training(Job):
         network, learnt = checkpoints.network, self.scans("train", "val")
         network.load_state_dict(checkpoints.best["network"])
         if isinstance(network, Hybrid):
-            fit_linear_path(network, learnt, self.target, self.load)
+            keys = [scan.key for scan in self.scans("val")]
+            validation = dict(zip(keys, predict(checkpoints.evaluator), strict=True))
+            fit_linear_path(network, learnt, self.target, self.load, validation)
         wiring = self.config.raw()["preprocessing"]
         arrays = on_main(
             lambda: results.fitted_baselines(learnt, self.target, self.load, wiring, self.config.cache_dir)

@@ -36,10 +36,10 @@ class Hybrid(nn.Module):
         """What each linear feature is multiplied by in the ridge fit, given its standard deviation."""
         raise NotImplementedError
 
-    def set_linear(self, weight: Tensor, bias: Tensor) -> None:
+    def set_linear(self, weight: Tensor, bias: Tensor, share: float | None = None) -> None:
         self.weight.copy_(weight)
         self.bias.copy_(bias)
-        self.share.fill_(self.transformer_share)
+        self.share.fill_(self.transformer_share if share is None else share)
 
     def linear_features(self, x: Tensor) -> Tensor:
         raise NotImplementedError

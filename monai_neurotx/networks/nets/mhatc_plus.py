@@ -52,7 +52,7 @@ class MHATCPlus(Hybrid):
         mlp_dim: int = 100,
         num_pairs: int = 128,
         dropout_rate: float = 0.0,
-        window: int = 32,
+        window: int = 16,
         shrinkage: float = 0.5,
         transformer_share: float = 0.2,
     ) -> None:
