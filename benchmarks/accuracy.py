@@ -60,7 +60,8 @@ def show(name: str, repeats: list[dict[str, Any]]) -> None:
         low, high = summary["intervals"][key]
         difference = summary["differences"][best][key]
         print(
-            f"{key} {summary['test'][key]:.3f} ({low:.3f} to {high:.3f}); less {best}: {difference['value']:+.3f} "
+            f"{key} {summary['test'][key]:.3f} ({low:.3f} to {high:.3f}); less {best}: "
+            f"{difference['value']:+.3f} "
             f"({difference['interval'][0]:+.3f} to {difference['interval'][1]:+.3f})",
             flush=True,
         )

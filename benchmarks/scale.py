@@ -35,7 +35,8 @@ def main() -> None:
         rows.append({"participant_id": number, "group": seeds[seed]["group"], "image": f"{number}.nii"})
 
     print(
-        "| volumes | epoch, s | epoch, ms a volume | whole job, CPU minutes | peak GiB |\n|---|---|---|---|---|"
+        "| volumes | epoch, s | epoch, ms a volume | whole job, CPU minutes | peak GiB "
+        "|\n|---|---|---|---|---|"
     )
     for size in args.sizes:
         write_table(folder / f"{size}.tsv", rows[:size])
@@ -52,7 +53,8 @@ def main() -> None:
             re.findall(r"Epoch 1/1: .*\(([\d.]+) s\)", (args.out / f"run_{size}.log").read_text())[-1]
         )
         print(
-            f"| {size} | {epoch:.1f} | {1000 * epoch / size:.1f} | {cost['cpu_minutes']:.1f} | {cost['peak_gib']:.2f} |",
+            f"| {size} | {epoch:.1f} | {1000 * epoch / size:.1f} | "
+            f"{cost['cpu_minutes']:.1f} | {cost['peak_gib']:.2f} |",
             flush=True,
         )
 

@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
+from unicodedata import normalize
 
 from monai_neurotx.transforms.series_io import SERIES_SUFFIXES
 from monai_neurotx.transforms.volume_io import SUFFIXES
@@ -23,7 +24,7 @@ _SUFFIX = re.compile("(" + "|".join(map(re.escape, (*SUFFIXES, *SERIES_SUFFIXES)
 
 def participant_key(participant: str) -> str:
     """`01` and `sub-01` are one participant; `007` and `7` are two."""
-    return re.sub(r"^sub-(?=.)", "", participant.strip(), flags=re.I)
+    return re.sub(r"^sub-(?=.)", "", normalize("NFC", participant.strip()), flags=re.I)
 
 
 def stem(path: Path) -> str:

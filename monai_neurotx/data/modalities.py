@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import mode
 from typing import Any, ClassVar
 
 from nibabel.orientations import apply_orientation, io_orientation
@@ -166,14 +167,23 @@ class Series:
 Modality = Volumes | Series
 
 
+def region_names(scans: Sequence[Scan]) -> str:
+    """The commonest header of the time series, or an empty text."""
+    return mode([names for scan in scans if (names := scan.qc.get("region_names"))] or [""])
+
+
 def prepare_cohort(
     cohort: Cohort,
     modality: Modality,
     cache_dir: Path,
     workers: int | None,
     shape: Sequence[int] | None = None,
+    names: str = "",
 ) -> Failures:
-    """Prepare every scan, and say why any cannot be used. All must have `shape`, or else the commonest."""
+    """Prepare every scan, and say why any cannot be used.
+
+    All must have a run's `shape`, and its order of region `names`; without a run, the commonest.
+    """
     failures = modality.prepare(cohort, cache_dir, workers)
     shapes = [scan.shape for scan in cohort.scans if scan.source not in failures]
     whose = "the run takes" if shape else "most others have"
@@ -181,8 +191,17 @@ def prepare_cohort(
     for scan in cohort.scans:
         if scan.source not in failures and scan.shape != wanted:
             failures[scan.source] = (
-                f"{scan.source} has {modality.describe(scan.shape)}, but {whose} {modality.describe(wanted)}. "
+                f"{scan.source} has {modality.describe(scan.shape)}, but {whose} "
+                f"{modality.describe(wanted)}. "
                 "Prepare all scans in the same way."
+            )
+    names = names or region_names(cohort.scans)
+    for scan in cohort.scans:
+        own = scan.qc.get("region_names", "")
+        if own != names and sorted(own.split("\t")) == sorted(names.split("\t")):
+            failures[scan.source] = (
+                f"{scan.source} names its regions in another order than {whose}. "
+                f"Put its columns in this order: {some(names.split(chr(9)))}."
             )
     return failures
 
@@ -197,6 +216,6 @@ def twins(scans: Sequence[Scan]) -> list[list[Scan]]:
 
 
 def copies(cohort: Cohort) -> list[str]:
-    """A problem for each scan that is there twice. ABIDE is published with such a pair, so it is let through."""
+    """A problem for each scan that is there twice. ABIDE comes with such a pair, and is let through."""
     groups = [] if cohort.is_abide else twins(cohort.scans)
     return [f"{some([scan.source for scan in group])} hold the same scan. Keep one." for group in groups]

@@ -61,4 +61,11 @@ class SeriesPipeline:
             "no confounds table beside the image": bool(self.confounds) and counts.get("confounds") == 0,
         }
         flags = [reason for reason, holds in doubts.items() if holds]
-        return {"regions": regions, "time_points": time_points, **counts, "flags": flags}
+        names = series.meta.get("region_names", "")
+        return {
+            "regions": regions,
+            "time_points": time_points,
+            **counts,
+            "flags": flags,
+            "region_names": names,
+        }

@@ -23,7 +23,7 @@ def _lined_up(scans: Sequence[Scan], target: Target, seed: int) -> dict[str, lis
     """
     people = dict(sorted({scan.key: scan for scan in reversed(scans)}.items()))
     chance = np.random.default_rng(seed).random(len(people))
-    levels = np.zeros(len(people))
+    levels: np.ndarray = np.zeros(len(people))
     if not target.classes:
         values = target.values(scan.label for scan in people.values())
         levels = np.searchsorted(np.quantile(values, [0.2, 0.4, 0.6, 0.8]), values)

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 from scipy.special import softmax
@@ -19,7 +20,11 @@ _DECIMAL_COMMA = re.compile(r"[+-]?(\d+,(\d{1,2}|\d{4,})|0,\d+)")
 
 def _class_key(label: str) -> tuple[float, str]:
     """Equal for `M` and `m`, and for `1` and `1.0`. Numbers sort by value."""
-    return (float(label), "") if NUMBER.fullmatch(label) else (np.inf, " ".join(label.casefold().split()))
+    return (
+        (float(label), "")
+        if NUMBER.fullmatch(label)
+        else (np.inf, " ".join(normalize("NFKC", label).casefold().split()))
+    )
 
 
 @dataclass(frozen=True)
@@ -98,7 +103,8 @@ def choose_target(cohort: Cohort, column: str | None, task: str, positive: str |
         )
     if positive is not None and (_class_key(positive) not in classes or len(names) > 2):
         cohort.problems.append(
-            f"positive_class is {positive!r}, but it must be one of exactly two classes, and {column} has: {some(names)}."
+            f"positive_class is {positive!r}, but it must be one of exactly two classes, "
+            f"and {column} has: {some(names)}."
         )
     if positive is None and cohort.is_abide and column.upper() == "DX_GROUP":
         positive = "1"

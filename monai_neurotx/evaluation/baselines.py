@@ -4,6 +4,7 @@ import warnings
 import zipfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,7 +20,7 @@ from monai_neurotx.utils.files import atomic, check_version
 
 FORMAT_VERSION = 1
 VOXEL_GRID = 32
-# The geometric mean takes up to 30 eigendecompositions for each series, and has settled long before this many.
+# The geometric mean takes up to 30 eigendecompositions for each series, so it is given a sample.
 REFERENCE_SERIES = 100
 CONFOUNDS = {"site": lambda scan: scan.site, "scan_length": lambda scan: scan.qc.get("time_points")}
 
@@ -28,9 +29,8 @@ Arrays = dict[str, np.ndarray]
 
 
 def _voxels(volume: Tensor) -> np.ndarray:
-    return (
-        F.adaptive_avg_pool3d(volume, [min(VOXEL_GRID, side) for side in volume.shape[1:]]).flatten().numpy()
-    )
+    grid: Any = [min(VOXEL_GRID, side) for side in volume.shape[1:]]
+    return F.adaptive_avg_pool3d(volume, grid).flatten().numpy()
 
 
 def connectomes(series: Tensor, whitening: np.ndarray) -> np.ndarray:

@@ -29,7 +29,10 @@ def headline(summary: dict[str, Any]) -> list[str]:
     if low <= 0 <= high:
         verdict = "is not distinguishable from zero"
     else:
-        verdict = f"is distinguishable from zero: the model is {'better' if (low > 0) != (metric == 'mae') else 'worse'}"
+        verdict = (
+            "is distinguishable from zero: the model is "
+            f"{'better' if (low > 0) != (metric == 'mae') else 'worse'}"
+        )
     accuracy = f" and accuracy {test['accuracy']:.3f}" if metric == "auc" else ""
     lines = [
         f"{summary['model']} predicts {summary['target']} with {NAMES[metric]} {test[metric]:.3f} "

@@ -1,6 +1,7 @@
 """Reading region time series from text and NumPy files."""
 
 import csv
+import re
 from collections.abc import Hashable, Mapping
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from monai_neurotx.utils.errors import InputError
 
 SERIES_SUFFIXES = (".1d", ".tsv", ".csv", ".txt", ".npy")
 _MISSING = {"", "n/a", "na", "nan", "#n/a"}
+_COMMENT = re.compile(r'[ "]*#(?!N/A|NAME\?|[A-Z/0]+!)')  # a spreadsheet's #DIV/0! is a cell, not a comment
 _ROW_LABELS = {"", "time", "t", "tr", "index", "volume", "frame", "timepoint"}
 
 
@@ -35,11 +37,12 @@ def _is_header(rows: list[list[str]]) -> bool:
     return rising and any("." in cell for row in rows[1:3] for cell in row)
 
 
-def _read_text(path: Path) -> np.ndarray:
+def _read_text(path: Path) -> tuple[np.ndarray, list[str]]:
+    """The values, and the names in the header if there is one."""
     lines = [
         (number, line)
         for number, line in enumerate(path.read_text(encoding="utf-8-sig").splitlines(), 1)
-        if line.strip(' \t,;"') and (line.startswith("#N/A") or not line.lstrip(' "').startswith("#"))
+        if line.strip(' \t,;"') and not _COMMENT.match(line)
     ]
     if not lines:
         raise ValueError("it holds no numbers")
@@ -60,10 +63,10 @@ def _read_text(path: Path) -> np.ndarray:
                 f"line {number} has {len(row)} columns and the last line has {width}; "
                 "start a title or note with #, and give every row a value or n/a for each region"
             )
-    skip = 0
+    skip, names = 0, []
     if _is_header(rows):
         skip = int(rows[0][0].strip().lower() in _ROW_LABELS)
-        rows, lines = rows[1:], lines[1:]
+        names, rows, lines = [name.strip() for name in rows[0][skip:]], rows[1:], lines[1:]
     values = [[_number(cell) for cell in row[skip:]] for row in rows]
     for (number, _), row, parsed in zip(lines, rows, values, strict=True):
         if None in parsed:
@@ -71,7 +74,7 @@ def _read_text(path: Path) -> np.ndarray:
                 f"line {number} holds {row[skip + parsed.index(None)]!r}, which is not a number; "
                 "write decimals with a point and missing values as n/a"
             )
-    return np.array(values, dtype=float)
+    return np.array(values, dtype=float), names
 
 
 def clean_series(values: np.ndarray) -> MetaTensor:
@@ -91,7 +94,8 @@ class LoadTimeSeries(Transform):
 
     Lines that start with `#`, a header of region names and a column of row labels are passed over. A
     missing value becomes its region's mean. A constant or wholly missing region keeps its place as
-    zeros. `meta["missing_values"]` and `meta["empty_regions"]` count them.
+    zeros. `meta["missing_values"]` and `meta["empty_regions"]` count them, and
+    `meta["region_names"]` holds the header, joined by tabs.
 
     Args:
         transpose: the file's rows are regions.
@@ -105,7 +109,9 @@ class LoadTimeSeries(Transform):
     def __call__(self, data: PathLike) -> MetaTensor:
         path = Path(data)
         try:
-            values = np.load(path).astype(float) if path.suffix.lower() == ".npy" else _read_text(path)
+            values, names = (
+                (np.load(path).astype(float), []) if path.suffix.lower() == ".npy" else _read_text(path)
+            )
         except UnicodeDecodeError as error:
             raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
         except (OSError, ValueError, EOFError, csv.Error) as error:
@@ -122,7 +128,7 @@ class LoadTimeSeries(Transform):
         series = clean_series(values)
         if series.meta["empty_regions"] == len(series):
             raise InputError(f"{path} has no signal: every region is constant or missing. Extract it again.")
-        series.meta["filename_or_obj"] = str(path)
+        series.meta.update(filename_or_obj=str(path), region_names="" if self.transpose else "\t".join(names))
         return series
 
 

@@ -81,7 +81,12 @@ class Applying(Job):
             self.modality.check(cohort)
         refuse(cohort.problems, f"Cannot use the cohort in {root}")
         failures = prepare_cohort(
-            cohort, self.modality, config.cache_dir, config["workers"], run.record["shape"]
+            cohort,
+            self.modality,
+            config.cache_dir,
+            config["workers"],
+            run.record["shape"],
+            run.record["region_names"],
         )
         if self.needs_labels or len(failures) == len(cohort.scans):
             refuse([*failures.values(), *copies(cohort)], "Cannot use these scans")
@@ -152,7 +157,8 @@ class Evaluation(Applying):
         self.seen = seen
         if seen and not self.config["allow_seen"]:
             raise InputError(
-                f"The run learnt from {len(seen)} of these participants: {some(seen)}. Their score would flatter "
+                f"The run learnt from {len(seen)} of these participants: {some(seen)}. "
+                "Their score would flatter "
                 "it. Set split to test to leave them out, or allow_seen to true."
             )
 

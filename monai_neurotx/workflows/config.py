@@ -37,13 +37,14 @@ class Config:
         if parser is None:
             raise RuntimeError("A job must be built by a bundle config.")
         self.parser = parser
+        self._content: dict[str, Any] = parser.get()
         self.folder = workflow.config_root_path.absolute() if workflow else bundle_folder(bundle) / "configs"
         self.shipped = read_json(bundle_folder(bundle) / "configs" / f"{name}.json")
-        used = set(re.findall(r"[@%](\w+)", json.dumps(parser.config, default=str)))
+        used = set(re.findall(r"[@%](\w+)", json.dumps(self._content, default=str)))
         known = [key for key in self.shipped if key in SETTINGS]
         strangers = [
             key
-            for key, value in parser.config.items()
+            for key, value in self._content.items()
             if key not in {*self.shipped, *used, *_MONAI_KEYS}
             and not isinstance(unprotect(value), dict)
             and key[0] != "_"
@@ -52,7 +53,7 @@ class Config:
         self.settings = {key: self._read(key) for key in known}
 
     def _read(self, name: str) -> Any:
-        value = self.parser.config.get(name, self.shipped[name])
+        value = self._content.get(name, self.shipped[name])
         # Column and class names are plain text even when they look like MONAI's expressions.
         if (
             isinstance(value, str)
@@ -70,7 +71,7 @@ class Config:
         return self.settings.get(name)
 
     def raw(self) -> dict[str, Any]:
-        return copy.deepcopy({key: value for key, value in self.parser.config.items() if key != "_meta_"})
+        return copy.deepcopy({key: value for key, value in self._content.items() if key != "_meta_"})
 
     @property
     def cache_dir(self) -> Path:

@@ -53,7 +53,8 @@ class Preprocessing(Job):
         earlier = PreparedDataset.around(folder, self.bundle) if (folder / MANIFEST).is_file() else None
         if earlier and earlier.preprocessing != settings and not self.config["overwrite"]:
             raise InputError(
-                f"{folder} was prepared with {earlier.preprocessing}. Choose another output_dir, or set overwrite to true."
+                f"{folder} was prepared with {earlier.preprocessing}. Choose another "
+                "output_dir, or set overwrite to true."
             )
         failures = prepare_cohort(cohort, self.modality, self.config.cache_dir, self.config["workers"])
         dataset = PreparedDataset(folder, self.bundle, settings, earlier.scans if earlier else {})

@@ -85,5 +85,6 @@ class Pretrained:
         for name, weight in network.named_parameters():
             weight.requires_grad = not freeze or name.startswith(heads)
         say(
-            f"Starting from {self.path}, with {'its' if keep_head else 'a new'} head{', the rest frozen' * freeze}."
+            f"Starting from {self.path}, with {'its' if keep_head else 'a new'} "
+            f"head{', the rest frozen' * freeze}."
         )

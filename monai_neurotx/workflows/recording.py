@@ -7,7 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from monai_neurotx.data.modalities import Series
+from monai_neurotx.data.modalities import Series, region_names
 from monai_neurotx.data.prepared import ATLAS
 from monai_neurotx.data.tables import write_table
 from monai_neurotx.evaluation.headline import headline
@@ -72,6 +72,7 @@ def begin(job: "Training", folder: Path) -> Run:
         "model": job.model,
         "target": asdict(job.target),
         "shape": job.shape,
+        "region_names": region_names(study.cohort.scans),
         "preprocessing": study.modality.settings(),
         "dataset_dir": study.cohort.root.resolve(),
         "synthetic": study.synthetic,
@@ -136,18 +137,22 @@ def write_model_card(run: Run, summary: dict[str, Any]) -> None:
         else f"({target.column} - {target.mean:g}) / {target.spread:g}"
     )
     facts = [
-        f"Scans: {splits.count('train')} for training, {splits.count('val')} for validation, {splits.count('test')} for testing.",
+        f"Scans: {splits.count('train')} for training, {splits.count('val')} for "
+        f"validation, {splits.count('test')} for testing.",
         f"Weights: epoch {summary['chosen_epoch']} of {len(summary['history'])}, chosen on validation.",
-        f"Input: {run.modality.describe(record['shape'])}. Preprocessing: {record['preprocessing'] or 'none'}.",
+        f"Input: {run.modality.describe(record['shape'])}. Preprocessing: "
+        f"{record['preprocessing'] or 'none'}.",
         f"Output: {outputs}.",
         f"Versions: {', '.join(f'{name} {number}' for name, number in record['versions'].items())}.",
     ]
     lines = [
         f"# {_plain(record['model'])} for {_plain(target.column)}",
-        "For research, not diagnosis. The score holds for scans like these; other sites and scanners may score lower.",
+        "For research, not diagnosis. The score holds for scans like these; other sites "
+        "and scanners may score lower.",
         *map(_plain, headline(summary)),
         "\n".join(f"- {_plain(fact)}" for fact in facts),
-        "`report.html` has the details, and `configs/train.json` repeats the training. To predict, run in this folder:",
+        "`report.html` has the details, and `configs/train.json` repeats the training. To "
+        "predict, run in this folder:",
         "    python -m monai.bundle run --config_file configs/inference.json --dataset_dir SCANS",
     ]
     write_text(run.path / "docs" / "README.md", "\n\n".join(lines) + "\n")

@@ -27,7 +27,7 @@ RESULTS = ("predictions.tsv", "scores.json", "report.html", "metrics.json")
 def fitted_baselines(
     scans: Sequence[Scan], target: Target, load: Load, wiring: Any, cache_dir: Path
 ) -> Arrays:
-    """Runs on the same scans, labels and `wiring` of the inputs share their ridge models through the cache."""
+    """Runs on the same scans, labels and input `wiring` share their ridge models through the cache."""
     fitted_on = [
         baselines.FORMAT_VERSION,
         wiring,

@@ -93,7 +93,7 @@ class Run:
 
     @cached_property
     def rows(self) -> list[dict[str, str]]:
-        """Every scan that the run or the runs before it met: `participant_id`, `label`, `split`, `digests`."""
+        """Every scan that the run or its sources met: `participant_id`, `label`, `split`, `digests`."""
         return read_table(self.path / "cohort.tsv").rows
 
     def splits_of(self, scans: list[Scan], dataset_dir: Path) -> list[str | None]:
@@ -146,6 +146,6 @@ class Run:
 
 
 def network_of(bundle: str, bundle_root: str) -> nn.Module:
-    """The untrained network of the run in `bundle_root`; without a run, the one that the metadata describes."""
+    """The untrained network of the run in `bundle_root`; without a run, the paper's network."""
     run = Run.find(Path(str(unprotect(bundle_root))).expanduser())
     return run.component("network_def") if run else create_network(bundle)

@@ -38,7 +38,8 @@ class Study:
         ]
         first = (
             f"{'Synthetic cohort' if self.synthetic else 'Cohort'}: {len(scans)} scans of "
-            f"{len({scan.key for scan in scans})} participants. {target.column}: {some(counts) or 'a number'}."
+            f"{len({scan.key for scan in scans})} participants. {target.column}: "
+            f"{some(counts) or 'a number'}."
         )
         return [first, *self.cohort.exclusions()]
 
@@ -95,7 +96,8 @@ def prepare_study(job: Job, study: Study) -> Study:
     )
     for first, *others in twins(cohort.scans):
         print(
-            f"{some([scan.participant for scan in (first, *others)])} hold the same scan, so they share a split."
+            f"{some([scan.participant for scan in (first, *others)])} hold the same scan, "
+            "so they share a split."
         )
         for plan in study.plans.values():
             plan.update((other.key, plan[first.key]) for other in others)

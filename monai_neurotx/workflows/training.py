@@ -61,7 +61,8 @@ class Training(Job):
         )
         if self.recipe.batch_size < idist.get_world_size():
             raise InputError(
-                f"batch_size is the total, so it must be at least {idist.get_world_size()}, the number of processes."
+                f"batch_size is the total, so it must be at least {idist.get_world_size()}, "
+                "the number of processes."
             )
         self.settings = config.settings
         self.fold = config["fold"] or ""
@@ -83,7 +84,8 @@ class Training(Job):
             raise InputError(unknown_name("model", model, list_networks(self.bundle)))
         if self.pretrained and model != self.pretrained.model:
             raise InputError(
-                f"model is {model}, but {self.pretrained.path} holds {self.pretrained.model}. Leave model unset."
+                f"model is {model}, but {self.pretrained.path} holds "
+                f"{self.pretrained.model}. Leave model unset."
             )
         return model
 
@@ -101,7 +103,8 @@ class Training(Job):
         )
         if self.bundle == "minit" and self.model != "minit_small" and len(self.scans("train")) < SMALL_COHORT:
             say(
-                f"{self.model} was made for ten thousand scans. For a cohort of this size, try --model minit_small."
+                f"{self.model} was made for ten thousand scans. For a cohort of this size, "
+                "try --model minit_small."
             )
 
     def check_output(self, folder: Path) -> None:

@@ -92,6 +92,10 @@ def test_spellings_of_a_class_are_one_class_and_only_missing_values_are_left_out
     assert cohort.exclusions() == ["Left out 3 (no y): p5, p6, p7"]
 
 
+def test_an_accent_typed_in_two_ways_is_one_class(tmp_path):
+    assert len(labelled(tmp_path, ["témoin", "te\u0301moin", "cas"])[1].classes) == 2
+
+
 def test_numbered_classes_sort_by_value(tmp_path):
     _, target = labelled(tmp_path, ["10", "2", "2.0", "2"], positive="2.0")
     assert (target.classes, target.positive) == (("2", "10"), "2")

@@ -60,6 +60,7 @@ def test_empty_regions_become_zeros_and_a_gap_its_regions_mean(tmp_path):
         ("1.5 2.5 3.5\n1 2\n", "line 1 has 3 columns"),
         ("1.5 2.5\n1 x\n", "line 2 holds 'x'"),
         ("1,5\t2,5\n1,1\t2,2\n3,1\t4,2\n", "holds '1,1'.*decimals with a point"),
+        ("1.5,2.5\n#DIV/0!,1\n3,4\n", "line 2 holds '#DIV/0!'"),
         ("0 0\n0 0\n", "no signal"),
         ("1\n2\n", "shape"),
         (body(" "), "has 3 regions, but 2 are expected"),

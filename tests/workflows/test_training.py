@@ -268,3 +268,28 @@ def test_a_fine_tuned_run_remembers_whom_its_source_learnt_from(
     assert torch.equal(weights(run)["head.weight"], weights(series_run)["head.weight"])
     with pytest.raises(InputError, match="learnt from 46 of these participants"):
         run_bundle(run, "evaluate", dataset_dir=series_cohort, output_dir=tmp_path / "out")
+
+
+def test_regions_named_in_another_order_are_refused(run_bundle, series_cohort, tmp_path):
+    for number in range(3):
+        frame = pd.DataFrame(np.load(series_cohort / "images" / f"sub-00{number}_timeseries.npy")).add_prefix(
+            "r"
+        )
+        frame.iloc[:, :: 1 if number else -1].to_csv(tmp_path / f"{number}.csv", index=False)
+    data = edited(series_cohort, tmp_path, lambda n, _: {"image": f"{n}.csv"} if n < 3 else {})
+    with pytest.raises(InputError, match=r"0\.csv names its regions in another order.*r0, r1"):
+        run_bundle("mhatc", "train", **data, output_dir=tmp_path / "run", **QUICK)
+
+
+def test_abides_one_scan_under_two_ids_stays_in_one_split(run_bundle, series_cohort, series_run, tmp_path):
+    splits = table(series_run / "splits.tsv").split
+    first, second = splits.eq("train").idxmax(), splits.eq("test").idxmax()
+    shutil.copy(series_cohort / "images" / f"sub-{first:03d}_timeseries.npy", tmp_path / "twin.npy")
+    abide = {"FILE_ID": "x", "DX_GROUP": 1}
+    data = edited(
+        series_cohort, tmp_path, lambda n, _: abide | ({"image": "twin.npy"} if n == second else {})
+    )
+    splits = table(
+        run_bundle("mhatc", "train", **data, output_dir=tmp_path / "run", **QUICK) / "splits.tsv"
+    ).split
+    assert splits[first] == splits[second]

@@ -1,0 +1,23 @@
+site_name: monai_neurotx
+site_description: Transformers for brain MRI and fMRI, as a MONAI extension
+theme: readthedocs
+validation:
+  omitted_files: warn
+  anchors: warn
+nav:
+  - Getting started: index.md
+  - Preparing data: data.md
+  - T1w preprocessing: preprocessing.md
+  - Training and scoring: training.md
+  - The command: command.md
+  - Settings: settings.md
+  - Models: models.md
+  - What a run holds: runs.md
+  - Reading the report: report.md
+  - Saliency: saliency.md
+  - Several processes: distributed.md
+  - MONAI Label: monai_label.md
+  - Python API: api.md
+  - Results: results.md
+  - Speed and scale: speed.md
+  - Architecture: architecture.md
