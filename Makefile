@@ -26,5 +26,6 @@ docs: .venv/.dev
 	touch $@
 
 .venv/.dev: .venv/.base
-	$(PIP) -e '.[onnx,dev]'
+	$(PIP) -e '.[onnx,label,dev]'
+	$(PIP) --no-deps monailabel==0.8.5 pydicom-seg
 	touch $@

@@ -56,9 +56,15 @@ def save_dicom(folder, lps=LPS, slope=1, intercept=0):
         item.ImagePositionPatient = (lps @ [0, 0, k, 1])[:3].round(6).tolist()
         item.PixelSpacing = spacing[1::-1].round(6).tolist()
         item.RescaleSlope, item.RescaleIntercept = slope, intercept
-        item.set_pixel_data(VOXELS[:, :, k].T.copy(), "MONOCHROME2", 16)
+        item.Columns, item.Rows = VOXELS.shape[:2]
+        item.SamplesPerPixel, item.PhotometricInterpretation = 1, "MONOCHROME2"
+        item.BitsAllocated, item.BitsStored, item.HighBit, item.PixelRepresentation = 16, 16, 15, 1
+        item.PixelData = VOXELS[:, :, k].T.astype("<i2").tobytes()
+        item.file_meta = pydicom.dataset.FileMetaDataset()
+        item.file_meta.TransferSyntaxUID = pydicom.uid.ExplicitVRLittleEndian
+        item.is_little_endian, item.is_implicit_VR = True, False
         files.append(folder / f"{item.SOPInstanceUID}.dcm")
-        item.save_as(files[-1], enforce_file_format=True)
+        item.save_as(files[-1], write_like_original=False)
     return files
 
 

@@ -1,0 +1,75 @@
+"""The MONAI Label app: a run, a folder of scans, and the tasks that join them."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+from monailabel.interfaces.app import MONAILabelApp
+from monailabel.tasks.activelearning.random import Random
+
+from monai_neurotx import __version__
+from monai_neurotx.apps.label import training
+from monai_neurotx.apps.label.datastore import Scans
+from monai_neurotx.apps.label.model import Model
+from monai_neurotx.apps.label.tasks import Classify, Explain, MostUncertain
+from monai_neurotx.apps.label.workspace import Workspace
+from monai_neurotx.workflows.config import stop_plainly
+
+
+class NeurotxApp(MONAILabelApp):
+    """`conf` holds the settings of `neurotx label`."""
+
+    def __init__(self, app_dir: str, studies: str, conf: dict[str, str]) -> None:
+        self.workspace = Workspace(conf)
+        self._model: Model | None = None
+        target = self.workspace.target
+        super().__init__(
+            app_dir,
+            studies,
+            conf,
+            name="monai_neurotx",
+            description=f"Predicts {target.column} from brain scans. For research, not diagnosis.",
+            version=__version__,
+            labels=list(target.classes),
+        )
+
+    def served(self) -> Model:
+        """The newest run. Training happens in another process, so the disk says which that is."""
+        run = self.workspace.newest_run()
+        if self._model is None or self._model.run.path != run.path:
+            self._model = Model(self.workspace, run)
+        return self._model
+
+    def init_datastore(self) -> Scans:
+        return Scans(self.workspace)
+
+    def init_infers(self) -> dict[str, Classify]:
+        tasks = {"classify": Classify(self.workspace, self.served)}
+        if self.workspace.source.bundle == "minit":
+            tasks["saliency"] = Explain(self.workspace, self.served)
+        return tasks
+
+    def init_trainers(self) -> dict[str, training.FineTune]:
+        return {training.NAME: training.FineTune(self.workspace)}
+
+    def init_strategies(self) -> dict[str, Any]:
+        return {"uncertain": MostUncertain(self.served), "random": Random()}
+
+    def infer(self, request: dict[str, Any], datastore: Scans | None = None) -> dict[str, Any]:
+        image = request["image"]
+        if not Path(image).is_absolute():  # an upload is given by its path
+            path = self.datastore().require(image)
+            # The base class would take a file or folder of this name in the working directory for the scan.
+            request = request | ({"image": str(path)} if Path(image).exists() else {})
+        return super().infer(request, datastore)
+
+    def bundle_path(self, model: str) -> None:
+        """The server's last call before it starts a training process, and so the place to refuse at once."""
+        if model == training.NAME:
+            self._trainers[model].plan(self.datastore())
+
+    def train(self, request: dict[str, Any]) -> dict[str, Any]:
+        if not self._server_mode:  # Clients see only the last lines of this process.
+            logging.disable(logging.INFO)
+            stop_plainly()
+        return super().train(request)

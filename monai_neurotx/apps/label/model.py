@@ -1,0 +1,54 @@
+"""The run that is being served, applied with the parts that `inference.json` uses."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from tqdm.auto import tqdm
+
+from monai_neurotx.apps.label.workspace import Workspace
+from monai_neurotx.data.cohort import Cohort, Scan
+from monai_neurotx.data.modalities import Failures, prepare_cohort
+from monai_neurotx.engines.distributed import join
+from monai_neurotx.workflows.job import loader_of
+from monai_neurotx.workflows.run import Run
+
+
+def prepare_scans(workspace: Workspace, scans: Sequence[Scan]) -> Failures:
+    """Preprocess through the cache as the run's own scans were, and say why any cannot be used."""
+    return prepare_cohort(
+        Cohort(workspace.dataset_dir, scans=list(scans)),
+        workspace.modality,
+        workspace.cache_dir,
+        workspace.settings.get("workers"),
+        workspace.source.record["shape"],
+    )
+
+
+def _version(path: Path) -> tuple[Path, int | None]:
+    return path, path.stat().st_mtime_ns if path.exists() else None
+
+
+class Model:
+    def __init__(self, workspace: Workspace, run: Run) -> None:
+        self.workspace, self.run = workspace, run
+        self.device = join(workspace.settings.get("device"))
+        self.network = run.load_into(run.component("network_def")).to(self.device)
+        self.load = loader_of(run.component("preprocessing"))
+        self._outcomes: dict[tuple[Path, int | None], np.ndarray | str] = {}
+
+    @torch.no_grad()
+    def probabilities(self, scan: Scan) -> np.ndarray:
+        """One for each class, for a prepared scan."""
+        outputs = self.network(self.load(scan)[None].to(self.device))
+        return self.run.target.decode(outputs.cpu().numpy())[0]
+
+    def survey(self, scans: Sequence[Scan]) -> list[np.ndarray | str]:
+        """Each scan's probabilities, or the reason why it has none. Unchanged scans are scored once."""
+        keys = [_version(scan.source) for scan in scans]
+        new = {key: scan for key, scan in zip(keys, scans, strict=True) if key not in self._outcomes}
+        failures = prepare_scans(self.workspace, list(new.values()))
+        for key, scan in tqdm(new.items(), desc="Scoring", unit="scan", delay=3):
+            self._outcomes[key] = failures.get(scan.source) or self.probabilities(scan)
+        return [self._outcomes[key] for key in keys]

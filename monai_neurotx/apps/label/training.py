@@ -1,0 +1,132 @@
+"""Training from the labels: the bundle's `train.json`, starting from the run that the app was given."""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+from monai.bundle import ConfigParser
+from monailabel.interfaces.tasks.train import TrainTask
+
+from monai_neurotx.apps.label.datastore import Scans
+from monai_neurotx.apps.label.model import prepare_scans
+from monai_neurotx.apps.label.workspace import Workspace
+from monai_neurotx.data.cohort import Scan
+from monai_neurotx.data.modalities import Series, twins
+from monai_neurotx.data.splits import HELD_SHARE, SPLITS, split_participants
+from monai_neurotx.data.tables import write_table
+from monai_neurotx.utils.errors import refuse
+from monai_neurotx.utils.files import read_json
+from monai_neurotx.utils.settings import bundle_folder, convert, protect, unknown_name
+from monai_neurotx.workflows.config import input_error
+
+NAME = "finetune"
+ADJUSTABLE = ("epochs", "batch_size", "learning_rate", "freeze_encoder", "seed")
+_FROM_MONAI_LABEL = (NAME, "model", "client_id", "gpus", "local_rank")
+
+
+class FineTune(TrainTask):
+    """Every training starts from the given run, so a label that was corrected leaves no trace."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__("Fine-tune on all labels, into a new run that is then served.")
+        self.workspace = workspace
+
+    def config(self) -> dict[str, Any]:
+        return {name: self.workspace.source.record["settings"][name] for name in ADJUSTABLE}
+
+    def stats(self) -> dict[str, Any]:
+        path = self.workspace.newest_run().path
+        return {"run": str(path), "test": read_json(path / "metrics.json")["test"]}
+
+    def __call__(self, request: dict[str, Any], datastore: Scans) -> dict[str, Any]:
+        unknown = [name for name in request if name not in (*ADJUSTABLE, *_FROM_MONAI_LABEL)]
+        refuse([unknown_name("setting", name, ADJUSTABLE) for name in unknown], "Unknown settings")
+        chosen = {name: convert(name, request.get(name, value)) for name, value in self.config().items()}
+        scans, test, left_out = self.plan(datastore)
+        for reason in left_out:
+            print(f"Left out: {reason}", flush=True)
+        folder = self.workspace.new_run_folder()
+        tables = self._write_tables(scans, test, chosen["seed"] or 0, folder / "labels")
+        self._train({**self._inherited(), **chosen, **tables, "output_dir": folder})
+        return self.stats()
+
+    def plan(self, datastore: Scans) -> tuple[list[Scan], set[str], list[str]]:
+        """The usable labelled scans, the participants to test on, and why other scans cannot be used."""
+        source, target = self.workspace.source, self.workspace.target
+        scans = [datastore.scan(image_id) for image_id in sorted(datastore.get_labeled_images())]
+        failures = prepare_scans(self.workspace, scans)
+        for first, *others in twins(scans):
+            failures |= {scan.source: f"{scan.source} is a copy of {first.source}." for scan in others}
+        scans = [scan for scan in scans if scan.source not in failures]
+        known = zip(scans, source.splits_of(scans, self.workspace.dataset_dir), strict=True)
+        learnt = {scan.key for scan, split in known if split not in (None, "test")}
+        labels = {scan.key: scan.label for scan in reversed(scans)}
+        problems, test = [], set()
+        for name in target.classes:
+            members = [key for key, label in labels.items() if label == name]
+            # In an order that further labels do not disturb, so the test split changes little.
+            unseen = sorted(set(members) - learnt, key=lambda key: hashlib.sha256(key.encode()).digest())
+            if len(members) < len(SPLITS):
+                problems.append(
+                    f"Each class needs {len(SPLITS)} labelled participants with usable scans, and {name} has "
+                    f"{len(members)}. Label more."
+                )
+            elif not unseen:
+                problems.append(
+                    f"{source.path} learnt from every participant labelled {name}, so none can test the new "
+                    "run. Label one that it has not seen."
+                )
+            test |= set(unseen[: max(1, round(HELD_SHARE * len(members)))])
+        refuse(problems, "Cannot train yet")
+        return scans, test, list(failures.values())
+
+    def _write_tables(self, scans: list[Scan], test: set[str], seed: int, folder: Path) -> dict[str, Path]:
+        target = self.workspace.target
+        paths = {"participants": folder / "participants.tsv", "splits": folder / "splits.tsv"}
+        splits = split_participants(scans, target, seed, test)
+        write_table(
+            paths["participants"],
+            [{"participant_id": s.participant, target.column: s.label, "image": s.source} for s in scans],
+        )
+        write_table(
+            paths["splits"], [{"participant_id": s.participant, "split": splits[s.key]} for s in scans]
+        )
+        return paths
+
+    def _inherited(self) -> dict[str, Any]:
+        """The settings that keep the given run's target and preprocessing."""
+        workspace, modality = self.workspace, self.workspace.modality
+        settings: dict[str, Any] = {
+            "dataset_dir": workspace.dataset_dir,
+            "pretrained": workspace.source.path,
+            "target": workspace.target.column,
+            "positive_class": workspace.target.positive,
+            "cache_dir": workspace.cache_dir,
+            **{name: workspace.settings.get(name) for name in ("device", "workers")},
+            **{
+                name: workspace.source.record["settings"][name]
+                for name in ("optimizer", "weight_decay", "augment")
+            },
+        }
+        if isinstance(modality, Series):
+            series = modality.pipeline
+            return settings | {
+                "atlas": series.atlas,
+                "confounds": list(series.confounds),
+                "transpose": series.transpose,
+            }
+        if (t1 := modality.pipeline) is None:
+            return settings | {"preprocess": "none"}
+        return settings | {"img_size": t1.size, "denoise": t1.denoise, "bias_correction": t1.bias_correction}
+
+    def _train(self, settings: dict[str, Any]) -> None:
+        source = self.workspace.source
+        parser = ConfigParser(read_json(bundle_folder(source.bundle) / "configs" / "train.json"))
+        parser.update(protect({k: str(v) if isinstance(v, Path) else v for k, v in settings.items()}))
+        parser["preprocessing"] = read_json(source.path / "configs" / "train.json")["preprocessing"]
+        try:
+            parser.get_parsed_content("training")
+        except RuntimeError as error:
+            if cause := input_error(error):
+                raise cause from None
+            raise

@@ -1,0 +1,123 @@
+"""The MONAI Label app without its server. `start` does what the command does before it listens."""
+
+import shutil
+import socket
+
+import nibabel as nib
+import numpy as np
+import pandas as pd
+import pytest
+
+from monai_neurotx.apps.label.server import serve
+from monai_neurotx.apps.label.workspace import Workspace
+from monai_neurotx.data.demo import write_synthetic_series
+from monai_neurotx.utils.errors import InputError
+
+NeurotxApp = pytest.importorskip("monai_neurotx.apps.label.app").NeurotxApp
+
+
+@pytest.fixture
+def start(series_run, tmp_path):
+    def start(scans, **settings):
+        settings = {
+            "bundle_root": series_run,
+            "dataset_dir": scans,
+            "output_dir": tmp_path / "out",
+        } | settings
+        texts = {name: str(value) for name, value in settings.items()}
+        Workspace(texts).take_stock()
+        app = NeurotxApp(str(tmp_path), str(scans), texts)
+        app.server_mode(True)
+        return app
+
+    return start
+
+
+def table(path):
+    return pd.read_csv(path, sep="\t")
+
+
+def classify(app, image):
+    return app.infer({"model": "classify", "image": image})["params"]
+
+
+def test_a_bold_image_is_classified_as_by_inference_json_without_a_connection(
+    start, series_run, run_bundle, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(socket.socket, "connect", lambda *_: pytest.fail("A connection was attempted."))
+    regions = np.arange(1, 13, dtype=np.int16).repeat(4).reshape(12, 2, 2)
+    nib.Nifti1Image(regions, np.eye(4)).to_filename(atlas := tmp_path / "atlas.nii.gz")
+    (scans := tmp_path / "scans").mkdir()
+    signals = np.random.default_rng(0).normal(size=(13, 60)).astype(np.float32)
+    nib.Nifti1Image(signals[regions], np.eye(4)).to_filename(scans / "sub-1_bold.nii.gz")
+    with pytest.raises(InputError, match="BOLD images need an atlas"):
+        start(scans)
+    app = start(scans, atlas=atlas)
+    assert list(app.info()["models"]) == ["classify"]
+    run_bundle(series_run, "inference", dataset_dir=scans, atlas=atlas, output_dir=tmp_path / "inferred")
+    expected = table(tmp_path / "inferred" / "predictions.tsv").prob_planted[0]
+    assert classify(app, "sub-1_bold")["probabilities"]["planted"] == pytest.approx(expected, abs=1e-6)
+
+
+def test_learnt_participants_never_test_the_new_run_which_is_served_after_a_restart(
+    start, series_run, series_cohort, tmp_path
+):
+    app = start(series_cohort)
+    assert app.datastore().status()["completed"] == 50  # from the table
+    with pytest.raises(InputError, match="nearest is 'epochs'"):
+        app.train({"model": "finetune", "max_epochs": 1})
+    app.train({"model": "finetune", "epochs": 1})
+    new = tmp_path / "out" / "run_1"
+    old_test, new_test = (
+        set(table(run / "splits.tsv").query("split == 'test'").participant_id) for run in (series_run, new)
+    )
+    assert new_test == old_test
+    (tmp_path / "out" / "run_2").mkdir()  # as a training that was stopped leaves it
+    answer = classify(app, "sub-000_timeseries")
+    assert answer["run"] == str(new)
+    assert classify(start(series_cohort), "sub-000_timeseries") == answer
+
+    for participant in old_test:
+        app.datastore().remove_label(f"{participant}_timeseries", "final")
+    with pytest.raises(InputError, match="learnt from every participant labelled planted"):
+        app.train({"model": "finetune"})
+
+
+def test_ids_and_labels_stay_with_their_scans_when_the_folder_grows_and_moves(start, tmp_path):
+    write_synthetic_series(tmp_path / "made", count=2, regions=12)
+    first, second = sorted((tmp_path / "made" / "images").iterdir())
+    for folder in "ab":
+        (tmp_path / "scans" / folder).mkdir(parents=True)
+    shutil.copy(first, tmp_path / "scans" / "b" / "rest.npy")
+    (tmp_path / "class.txt").write_text("planted")
+    start(tmp_path / "scans").datastore().save_label("rest", str(tmp_path / "class.txt"), "final", {})
+    shutil.copy(second, tmp_path / "scans" / "a" / "rest.npy")
+    moved = (tmp_path / "scans").rename(tmp_path / "moved")
+    datastore = start(moved).datastore()
+    found = {image: datastore.scan(image) for image in datastore.list_images()}
+    assert {image: (scan.source, scan.label) for image, scan in found.items()} == {
+        "rest": (moved / "b" / "rest.npy", "planted"),
+        "rest-2": (moved / "a" / "rest.npy", None),
+    }
+    with pytest.raises(InputError, match="'rest' already"):
+        datastore.add_image("rest", str(second), {})
+
+
+def test_an_output_dir_of_something_else_is_refused(start, series_cohort, series_run, tmp_path):
+    with pytest.raises(InputError, match="holds other files"):
+        start(series_cohort, output_dir=series_run)
+    start(series_cohort)
+    with pytest.raises(InputError, match="holds the labels of"):
+        start(series_cohort / "images")
+    other = shutil.copytree(series_run, tmp_path / "other")
+    shutil.copy(other / "models" / "last.pt", other / "models" / "model.pt")
+    with pytest.raises(InputError, match="belongs to another run"):
+        start(series_cohort, bundle_root=other)
+
+
+def test_a_port_in_use_is_refused_before_any_work(series_run, series_cohort, tmp_path, monkeypatch):
+    monkeypatch.setattr("monai_neurotx.apps.label.server.stop_plainly", lambda: None)
+    texts = {"bundle_root": str(series_run), "dataset_dir": str(series_cohort), "output_dir": str(tmp_path)}
+    with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(InputError, match="another port"):
+        serve(texts, *taken.getsockname())
+    assert not any(tmp_path.iterdir())
