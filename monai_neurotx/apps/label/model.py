@@ -23,6 +23,7 @@ def prepare_scans(workspace: Workspace, scans: Sequence[Scan]) -> Failures:
         workspace.cache_dir,
         workspace.settings.get("workers"),
         workspace.source.record["shape"],
+        workspace.source.record["region_names"],
     )
 
 
