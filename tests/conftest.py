@@ -45,7 +45,9 @@ def run_bundle():
         try:
             run(config_file=config_file(bundle, config), **given)
         except RuntimeError as error:
-            raise input_error(error) or error from None
+            if cause := input_error(error):
+                raise cause from None
+            raise
         return settings.get("output_dir")
 
     return run_bundle

@@ -12,7 +12,7 @@ from monai_neurotx.transforms.volume_io import SUFFIXES
 
 _SKIPPED_FOLDERS = {"derivatives", "sourcedata", "code", "logs", "figures", "masks", "dwi", "fmap"}
 # People keep runs and prepared datasets beside their scans.
-_OUR_RESULTS = {"cohort.tsv", "predictions.tsv", "neurotx_dataset.json"}
+_OUR_RESULTS = {"cohort.tsv", "predictions.tsv", "saliency.tsv", "neurotx_dataset.json"}
 _NOT_T1 = re.compile(r"(^|[_-])(\w*mask|[ad]?seg|probseg|saliency|t2w?|pd|flair|bold(ref)?|dwi)[_.]", re.I)
 _NOT_SERIES = re.compile(
     r"^(participants|phenotypic|predictions|splits|qc\.|readme|licen[cs]e|changes)"

@@ -66,6 +66,7 @@ def on_main(work: Callable[[], T]) -> T:
             outcome = [error]
     dist.broadcast_object_list(outcome, group=group)
     if isinstance(outcome[0], InputError):
+        outcome[0].echo = not is_main()
         raise outcome[0]
     return outcome[0]
 

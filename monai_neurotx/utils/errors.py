@@ -9,6 +9,8 @@ class InputError(ValueError):
     The bundles print this message alone, without a traceback.
     """
 
+    echo = False  # another process of the job raised it first, and prints it
+
 
 def refuse(problems: Sequence[str], heading: str) -> None:
     """Raise one `InputError` that lists every problem, if there is any."""

@@ -52,7 +52,7 @@ SETTINGS = {
     ),
     "fold": Setting(str, "Train only this fold: its number from 0, or a value of hold_out."),
     "train_config": Setting(Path, "The config that trains each fold. Unset: train.json beside this one."),
-    "resume": Setting(bool, "Go on from the last checkpoint in output_dir, if there is one."),
+    "resume": Setting(bool, "Go on with the work in output_dir, if there is any. On by default in crossval."),
     "split": Setting(("train", "val", "test", "all"), "Which of the run's participants to use."),
     "allow_seen": Setting(bool, "Score participants that the run learnt from, which flatters it."),
     "device": Setting(str, "cpu, cuda or cuda:N. Unset: CUDA where there is one."),

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ignite import distributed as idist
 from monai.engines import SupervisedEvaluator
 from torch import nn
 
@@ -106,6 +107,11 @@ class Applying(Job):
 
     def _check_seen(self, seen: list[str]) -> None:
         """Called in the first process with the participants that the run learnt from."""
+
+    @property
+    def batch_size(self) -> int:
+        """This process's share of the total."""
+        return max(1, (self.config.get("batch_size") or 1) // idist.get_world_size())
 
     def items(self) -> list[dict[str, Any]]:
         return sharded_items(self.scans)

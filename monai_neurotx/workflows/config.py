@@ -91,10 +91,10 @@ def input_error(error: BaseException | None) -> InputError | None:
 
 def _show(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
     if cause := input_error(error):
-        if os.environ.get("LOCAL_RANK", "0") == "0":
+        if not cause.echo:
             print(f"Error: {cause}", file=sys.stderr)
     elif isinstance(error, KeyboardInterrupt):
-        print("\nStopped. Finished work is kept: to go on training, add --resume true.", file=sys.stderr)
+        print("\nStopped. Finished work is kept. If this was a training, add --resume true to go on.", file=sys.stderr)
     else:
         sys.__excepthook__(kind, error, traceback)
 

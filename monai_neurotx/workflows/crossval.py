@@ -38,6 +38,10 @@ class CrossValidation(Job):
 
     def check_output(self, folder: Path) -> None:
         super().check_output(folder)
+        if (folder / "folds").is_dir() and not self.config["resume"]:
+            raise InputError(
+                f"{folder} already holds folds. Set resume to true, or choose another output_dir."
+            )
         if not (folder / "folds").is_dir() and (
             taken := [n for n in recording.FILES if (folder / n).exists()]
         ):

@@ -9,8 +9,9 @@ import torch
 from monai.bundle import load
 from sklearn.metrics import mean_absolute_error, roc_auc_score
 
-from monai_neurotx.data.demo import write_synthetic_series
+from monai_neurotx.data.demo import write_synthetic_series, write_synthetic_volumes
 from monai_neurotx.data.tables import read_table, write_table
+from monai_neurotx.networks import load_author_checkpoint
 from monai_neurotx.utils.errors import InputError
 
 QUICK = {"target": "group", "epochs": 1}
@@ -293,3 +294,17 @@ def test_abides_one_scan_under_two_ids_stays_in_one_split(run_bundle, series_coh
         run_bundle("mhatc", "train", **data, output_dir=tmp_path / "run", **QUICK) / "splits.tsv"
     ).split
     assert splits[first] == splits[second]
+
+
+def test_training_starts_from_a_checkpoint_of_the_minit_authors(run_bundle, real_data, tmp_path):
+    shapes = json.loads((real_data / "author_checkpoints.json").read_text())["nit"]["tensors"]
+    state = {name: torch.randn(shape) * 0.06 for name, shape in shapes}
+    torch.save({"model_state_dict": state}, tmp_path / "nit.pt")
+    write_synthetic_volumes(tmp_path / "cohort", count=6)
+    start = {"pretrained": tmp_path / "nit.pt", "freeze_encoder": True, "batch_size": 2}
+    run = run_bundle(
+        "minit", "train", dataset_dir=tmp_path / "cohort", output_dir=tmp_path / "run", **start, **QUICK
+    )
+    theirs = load_author_checkpoint(tmp_path / "nit.pt").state_dict()
+    changed = [name for name, tensor in weights(run).items() if not torch.equal(tensor, theirs[name])]
+    assert changed == ["head.weight", "head.bias"]
