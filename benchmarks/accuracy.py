@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 from common import measure
+from scanner import show_other_scanners
 
 SEEDS = [{"seed": seed} for seed in range(3)]
 SHORT = {"model": "mhatc", "folds": 3, "epochs": 3}
@@ -87,6 +88,8 @@ def main() -> None:
                     for n, own in enumerate(repeats)
                 ],
             )
+            if name in ("sex", "age"):
+                show_other_scanners(args.out / f"{name}_0")
 
 
 if __name__ == "__main__":
