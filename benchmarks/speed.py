@@ -103,7 +103,8 @@ def onnx_networks(network: nn.Module, images: Tensor) -> dict[str, nn.Module]:
         full, int8 = Path(folder, "model.onnx"), Path(folder, "int8.onnx")
         export_onnx(network, images, full)
         quantize(full, int8)
-        return {"minit, ONNX Runtime": OnnxNetwork(full), "minit, ONNX Runtime int8": OnnxNetwork(int8)}
+        paths = {"minit, ONNX Runtime": full, "minit, ONNX Runtime int8": int8}
+        return {name: OnnxNetwork(path, len(images)) for name, path in paths.items()}
 
 
 def medians(

@@ -1,5 +1,7 @@
 """Export a network to ONNX, quantise it, and run it through ONNX Runtime."""
 
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -61,17 +63,25 @@ def quantize(path: str | Path, int8_path: str | Path) -> None:
 
 
 class OnnxNetwork(nn.Module):
-    """An exported network as a module, for inference on the CPU with as many threads as PyTorch has."""
+    """An exported network as a module, for inference on the CPU with as many threads as PyTorch has.
 
-    def __init__(self, path: str | Path) -> None:
+    Each scan runs alone, because int8 takes its scales from the whole input and would mix participants.
+    The threads go to separate scans first, because ONNX Runtime moves data on one thread only.
+    """
+
+    def __init__(self, path: str | Path, batch_size: int = 1) -> None:
         super().__init__()
         runtime = _require("onnxruntime")
+        self.workers = min(batch_size, torch.get_num_threads())
         options = runtime.SessionOptions()
-        options.intra_op_num_threads = torch.get_num_threads()
+        # The workers share one pool, in which each counts as a thread.
+        options.intra_op_num_threads = torch.get_num_threads() - self.workers + 1
         self.session = runtime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
     def forward(self, images: Tensor) -> Tensor:
-        # One at a time: int8 takes its scales from the whole input, so a batch would mix participants.
-        singles = [convert_to_numpy(image.float()) for image in images.split(1)]
-        logits = [torch.from_numpy(self.session.run(None, {"image": image})[0]) for image in singles]
+        singles = [{"image": convert_to_numpy(image.float())} for image in images.split(1)]
+        with ThreadPoolExecutor(self.workers) as pool:
+            logits = [
+                torch.from_numpy(outputs[0]) for outputs in pool.map(partial(self.session.run, None), singles)
+            ]
         return torch.cat(logits).to(images.device)

@@ -60,7 +60,13 @@ class AugmentVolumes:
             skew = torch.zeros(len(chosen), 3, 3)
             skew[:, [0, 0, 1], [1, 2, 2]] = _uniform(len(chosen), 3) * self.rotate
             linear = torch.matrix_exp(skew - skew.mT) * (1 + _uniform(len(chosen), 1, 3) * self.scale)
-            images[chosen] = resample(images[chosen], linear, _uniform(len(chosen), 3) * self.translate)
+            shift, rows = (
+                _uniform(len(chosen), 3) * self.translate,
+                torch.tensor(chosen, device=images.device),
+            )
+            moved = resample(images.index_select(0, rows), linear, shift)
+            for index, image in zip(chosen, moved, strict=True):  # whole copies beat indexing by a list
+                images[index] = image
         for index in self._chosen(images) if self.noise else []:
             spread = images[index].flatten()[::7].std() * self.noise * torch.rand(()).item()
             images[index].addcmul_(torch.randn_like(images[index]), spread)
@@ -68,7 +74,8 @@ class AugmentVolumes:
             swap = RandPatchSwap(min(self.patch_size, min(images.shape[2:]) // 2), prob=1.0)
             swap.set_random_state(int(torch.randint(2**31, ())))
             for index in self._chosen(images):
-                images[index] = swap(images[index])
+                swap.randomize(images.shape[2:])
+                swap._exchange(images[index])
         return images, targets
 
     def _vary_scanner(self, images: Tensor) -> Tensor:

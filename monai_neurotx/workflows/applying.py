@@ -129,7 +129,7 @@ class Applying(Job):
                 export_onnx(network, self.load(self.scans[0])[None], path)
                 if runtime == "onnx_int8":
                     quantize(path, path := Path(folder, "int8.onnx"))
-                return OnnxNetwork(path)
+                return OnnxNetwork(path, self.batch_size)
         except ImportError as error:
             raise InputError(f"runtime {runtime} cannot be used. {error}") from error
 

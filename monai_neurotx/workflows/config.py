@@ -94,7 +94,10 @@ def _show(kind: type[BaseException], error: BaseException, traceback: TracebackT
         if not cause.echo:
             print(f"Error: {cause}", file=sys.stderr)
     elif isinstance(error, KeyboardInterrupt):
-        print("\nStopped. Finished work is kept. If this was a training, add --resume true to go on.", file=sys.stderr)
+        print(
+            "\nStopped. Finished work is kept. If this was a training, add --resume true to go on.",
+            file=sys.stderr,
+        )
     else:
         sys.__excepthook__(kind, error, traceback)
 

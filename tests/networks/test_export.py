@@ -56,7 +56,7 @@ def test_int8_is_smaller_close_and_independent_of_the_batch(network, images, tmp
     quantize(full, int8)
     assert sorted(tmp_path.iterdir()) == [int8, full]
     assert int8.stat().st_size < 0.8 * full.stat().st_size
-    quantized = OnnxNetwork(int8)
+    quantized = OnnxNetwork(int8, batch_size=3)
     torch.testing.assert_close(quantized(images), network.eval()(images), atol=0.02, rtol=0)
     assert torch.equal(quantized(images)[:1], quantized(images[:1]))
 

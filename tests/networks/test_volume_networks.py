@@ -68,6 +68,19 @@ def test_minit_equals_the_plain_computation_in_logits_and_gradients(pool, monkey
         torch.testing.assert_close(network(images), expected[0], atol=1e-4, rtol=0)
 
 
+def test_inference_shortcuts_leave_hooks_replaced_layers_and_monte_carlo_dropout_working():
+    network, images = create_network("minit", img_size=16, num_layers=2).eval(), torch.randn(1, 1, 16, 16, 16)
+    layer, seen = network.blocks.encoder.layers[0], []
+    layer.mlp.register_forward_hook(lambda module, inputs, output: seen.append(output.shape))
+    layer.attentions[0].out = torch.nn.Sequential(layer.attentions[0].out, torch.nn.Tanh())
+    expected = network(images)
+    with torch.no_grad():
+        torch.testing.assert_close(network(images), expected, atol=1e-5, rtol=0)
+        assert seen == [(1, 65, 256)] * 2
+        network.blocks.encoder.layers[1].mlp.drop1.train()
+        assert not torch.equal(network(images), network(images))
+
+
 def test_checkpointing_stores_less_and_changes_nothing_even_with_dropout():
     network, images = create_network("minit", img_size=16, num_layers=3), torch.randn(2, 1, 16, 16, 16)
 

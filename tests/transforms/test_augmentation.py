@@ -56,6 +56,16 @@ def test_volume_augmentation_flips_left_and_right_and_leaves_its_input_alone():
     assert torch.equal(images[0], NUMBERED)
 
 
+def test_batch_augmentation_swaps_other_patches_in_each_volume():
+    torch.manual_seed(0)
+    images = NUMBERED.expand(3, -1, -1, -1, -1)
+    only_swaps = AugmentVolumes(1, (), rotate=0, scale=0, translate=0, noise=0, patch_size=2)
+    swapped = only_swaps(images, None)[0].flatten(1)
+    assert (swapped != NUMBERED.flatten()).sum(1).tolist() == [2 * 2**3] * 3
+    assert torch.equal(swapped.sort().values, images.flatten(1))
+    assert len(swapped.unique(dim=0)) == 3
+
+
 @pytest.mark.parametrize("batch", [1, 3, 4])
 @pytest.mark.parametrize("mix", [MixBatch(mixup_prob=1), MixBatch(cutmix_prob=1)], ids=["mixup", "cutmix"])
 def test_a_soft_label_is_each_classs_share_of_the_voxels(mix, batch):

@@ -2,12 +2,15 @@
 
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
 import sys
 from pathlib import Path
 
+import nibabel as nib
+import numpy as np
 import pandas as pd
 import psutil
 import pytest
@@ -109,6 +112,33 @@ def test_two_nodes_score_each_of_five_test_scans_once(run_bundle, start_bundle, 
         json.loads((tmp_path / name / "metrics.json").read_text())["test"] for name in ("run", "alone")
     )
     assert shared == alone
+
+
+@pytest.mark.parametrize(
+    ("config", "table"),
+    [("evaluate", "predictions.tsv"), ("inference", "predictions.tsv"), ("saliency", "saliency.tsv")],
+)
+def test_two_processes_apply_a_run_as_one_does(
+    run_bundle, start_bundle, volume_cohort, volume_run, tmp_path, config, table
+):
+    cohort = shutil.copytree(volume_cohort, tmp_path / "cohort", ignore=shutil.ignore_patterns("*.tsv"))
+    pd.read_csv(volume_cohort / "participants.tsv", sep="\t")[:5].to_csv(
+        cohort / "participants.tsv", sep="\t", index=False
+    )
+    settings = {"dataset_dir": cohort, "device": "cpu"} | (
+        {"allow_seen": True} if config == "evaluate" else {}
+    )
+    two, one = tmp_path / "two", tmp_path / "one"
+    finish(start_bundle(volume_run, config, launcher("--nproc_per_node", 2), **settings, output_dir=two))
+    run_bundle(volume_run, config, **settings, output_dir=one)
+    assert sorted(path.name for path in two.iterdir()) == sorted(path.name for path in one.iterdir())
+    shared, alone = (pd.read_csv(folder / table, sep="\t") for folder in (two, one))
+    assert len(shared) == 5
+    pd.testing.assert_frame_equal(shared, alone, atol=1e-5)
+    for path in one.glob("*.nii.gz"):
+        np.testing.assert_allclose(
+            nib.load(two / path.name).get_fdata(), nib.load(path).get_fdata(), atol=1e-4
+        )
 
 
 def test_the_job_ends_when_one_node_dies(start_bundle, series_cohort, tmp_path):

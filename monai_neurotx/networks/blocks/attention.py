@@ -8,6 +8,7 @@ from torch.nn import functional as F
 
 from monai_neurotx.networks.blocks.dropout import Dropout
 from monai_neurotx.networks.blocks.factorisation import EVERYTHING, FullAttention, SpanAttention
+from monai_neurotx.networks.blocks.residual import add_linear, can_fold
 from monai_neurotx.networks.blocks.rotary import Rotary
 
 HEAD_WIDTH = 32  # whatever the hidden size, as in the paper's parameter counts
@@ -47,6 +48,9 @@ class Attention(nn.Module):
         else:
             query, key, value = self._project(normed)
             mixed = self._attend(query, key, value).transpose(1, 2).flatten(2)
+        if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a branch of its own)
+            if can_fold(tokens, self.out, self.dropout):
+                return add_linear(tokens, mixed, self.out)
         return tokens + self.dropout(self.out(mixed))
 
     def matrix(self, tokens: Tensor) -> Tensor:

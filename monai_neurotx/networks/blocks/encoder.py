@@ -11,6 +11,7 @@ from torch.utils.checkpoint import checkpoint
 from monai_neurotx.networks.blocks.attention import Attention
 from monai_neurotx.networks.blocks.dropout import Dropout
 from monai_neurotx.networks.blocks.factorisation import layer_plan
+from monai_neurotx.networks.blocks.residual import add_linear, can_fold
 
 
 class EncoderLayer(nn.Module):
@@ -28,7 +29,11 @@ class EncoderLayer(nn.Module):
     def forward(self, tokens: Tensor, class_only: bool = False) -> Tensor:
         for index, attention in enumerate(self.attentions):
             tokens = attention(tokens, class_only and index == len(self.attentions) - 1)
-        return tokens + self.mlp(self.norm(tokens))
+        normed, mlp = self.norm(tokens), self.mlp
+        if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a branch of its own)
+            if can_fold(tokens, mlp.linear2, mlp, mlp.drop1, mlp.drop2):
+                return add_linear(tokens, mlp.fn(mlp.linear1(normed)), mlp.linear2)
+        return tokens + self.mlp(normed)
 
 
 class Encoder(nn.Module):
