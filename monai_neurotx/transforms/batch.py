@@ -18,7 +18,7 @@ def _uniform(*shape: int) -> Tensor:
 
 
 class AugmentVolumes:
-    """The paper's flips, affines, noise and patch swaps, with one resampling for the batch.
+    """The paper's flips, affines, noise and patch swaps, with one resampling for each volume.
 
     Args:
         prob: the probability of each step, for each volume.
@@ -60,13 +60,13 @@ class AugmentVolumes:
             skew = torch.zeros(len(chosen), 3, 3)
             skew[:, [0, 0, 1], [1, 2, 2]] = _uniform(len(chosen), 3) * self.rotate
             linear = torch.matrix_exp(skew - skew.mT) * (1 + _uniform(len(chosen), 1, 3) * self.scale)
-            shift, rows = (
-                _uniform(len(chosen), 3) * self.translate,
-                torch.tensor(chosen, device=images.device),
-            )
-            moved = resample(images.index_select(0, rows), linear, shift)
-            for index, image in zip(chosen, moved, strict=True):  # whole copies beat indexing by a list
-                images[index] = image
+            shift = _uniform(len(chosen), 3) * self.translate
+            step = torch.get_num_threads() if images.is_cpu else len(chosen)  # a volume fits a core's cache
+            for first in range(0, len(chosen), step):
+                part = slice(first, first + step)
+                moved = resample(torch.stack([images[i] for i in chosen[part]]), linear[part], shift[part])
+                for index, image in zip(chosen[part], moved, strict=True):
+                    images[index] = image
         for index in self._chosen(images) if self.noise else []:
             spread = images[index].flatten()[::7].std() * self.noise * torch.rand(()).item()
             images[index].addcmul_(torch.randn_like(images[index]), spread)
@@ -90,19 +90,30 @@ class AugmentVolumes:
 
 
 def resample(images: Tensor, linear: Tensor, shift: Tensor) -> Tensor:
-    """Read each output voxel `v` from `linear @ v + shift`, in voxels from the centre; zero outside."""
-    shape = images.shape[2:]
-    half = torch.tensor(shape) / 2
-    # grid_sample wants (z, y, x) in units of half the volume. Three broadcast terms beat affine_grid.
-    steps = (linear / half[:, None]).flip(1).to(images)
-    x, y, z = (
-        (torch.arange(size).to(images) - (size - 1) / 2)[:, None] * steps[:, None, :, axis]
-        for axis, size in enumerate(shape)
+    """Read each output voxel `v` from `linear @ v + shift`, in voxels from the centre; zero outside.
+
+    On a CPU, `grid_sample` is vectorised only in 2D. So the slices are laid end to end as one tall picture
+    with blank rows between them, and each point is blended from the two slices around it.
+    """
+    slices, rows, columns = shape = images.shape[2:]
+    unit = images.new_tensor([1, 1, 2 / columns])
+    start = shift.to(images) * unit + images.new_tensor([(slices + 1) / 2, 0, 0])
+    # Three broadcast terms beat affine_grid.
+    i, j, k = (
+        (torch.arange(size).to(images) - (size - 1) / 2) * step[..., None]
+        for size, step in zip(shape, (linear.to(images) * unit[:, None]).unbind(2), strict=True)
     )
-    x = x + (shift / half).flip(1).to(images)[:, None]
-    planes = (y[:, :, None] + z[:, None]).flatten(1)
-    grid = (x.repeat(1, 1, shape[1] * shape[2]) + planes[:, None]).view(-1, *shape, 3)
-    return F.grid_sample(images, grid, align_corners=False)
+    planes = (j[..., None] + k[:, :, None]).flatten(2)
+    x, y, z = ((i + start[..., None])[..., None] + planes[:, :, None]).unbind(1)
+    tall, height = F.pad(images, (0, 0, 1, 1, 1, 2)).flatten(2, 3), (slices + 2) * (rows + 2)
+    neighbours = torch.cat([tall[:, :, :height], tall[:, :, rows + 2 :]], 1)
+    lower = x.clamp_(0, slices + 1).floor()
+    x -= lower
+    y.clamp_(-(rows + 1) / 2, (rows + 1) / 2)
+    row = lower.add_(y, alpha=1 / (rows + 2)).mul_(2 / (slices + 2)).add_(1 / (slices + 2) - 1)
+    grid = torch.stack([z, row]).permute(1, 2, 3, 0)
+    below, above = F.grid_sample(neighbours, grid, align_corners=False).chunk(2, 1)
+    return below.lerp(above, x[:, None]).view_as(images)
 
 
 class MixBatch:

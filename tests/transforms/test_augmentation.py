@@ -39,13 +39,17 @@ def test_patches_that_cannot_fit_twice_are_refused():
         RandPatchSwap(5)(NUMBERED)
 
 
-def test_batch_resampling_equals_scipys_on_an_oblong_volume():
-    volume = np.random.default_rng(0).random((8, 10, 12), dtype=np.float32)
-    linear, shift = Rotation.from_rotvec([0.2, -0.1, 0.3]).as_matrix() * [1.1, 0.9, 1], np.array([1, -0.5, 2])
-    centre = (np.array(volume.shape) - 1) / 2
-    wanted = affine_transform(volume, linear, centre + shift - linear @ centre, order=1, mode="grid-constant")
-    found = resample(*(torch.tensor(array[None]).float() for array in (volume[None], linear, shift)))
-    np.testing.assert_allclose(found[0, 0], wanted, atol=1e-5)
+@pytest.mark.parametrize(("shape", "error"), [((8, 10, 12), 1e-5), ((64, 64, 64), 1e-3)])
+def test_batch_resampling_equals_scipys_also_far_outside_the_volume(shape, error):
+    volumes = np.random.default_rng(0).random((3, 2, *shape), dtype=np.float32)
+    linear = Rotation.from_rotvec([[0.2, -0.1, 0.3], [1, 2, 0], [0, 0, 0]]).as_matrix() * [1.1, 0.9, 1]
+    shifts, centre = np.array([[1, -0.5, 2], [-4, 6, 0], [5, -7, -3.5]]), (np.array(shape) - 1) / 2
+    wanted = [
+        [affine_transform(c, m, centre + s - m @ centre, order=1, mode="grid-constant") for c in volume]
+        for volume, m, s in zip(volumes, linear, shifts, strict=True)
+    ]
+    found = resample(*(torch.tensor(array).float() for array in (volumes, linear, shifts)))
+    np.testing.assert_allclose(found, wanted, atol=error)
 
 
 def test_volume_augmentation_flips_left_and_right_and_leaves_its_input_alone():
