@@ -150,3 +150,26 @@ def test_a_bad_argument_is_refused_with_what_would_do(network, arguments, messag
 def test_a_wrong_input_is_refused_with_both_shapes(network, shape):
     with pytest.raises(ValueError, match=re.escape(f"(batch, 1, 16, 16, 32), received {shape}")):
         network(img_size=(16, 16, 32))(torch.zeros(shape))
+
+
+@pytest.mark.parametrize("name", ["nit", "nit_axile", "minit_dp"])
+def test_bfloat16_gives_the_gradients_of_float32(name):
+    torch.manual_seed(0)
+    network, images = create_network(name, img_size=16, num_layers=2).eval(), torch.randn(2, 1, 16, 16, 16)
+    projection = next(p for key, p in network.named_parameters() if key.endswith("qkv.weight"))
+    gradients = []
+    for half in (False, True):
+        with torch.autocast("cpu", torch.bfloat16, enabled=half):
+            gradients += torch.autograd.grad(network(images)[:, 0].float().sum(), projection)
+    for full, half in zip(*(gradient.chunk(3) for gradient in gradients), strict=True):  # query, key, value
+        assert (full - half).norm() < 0.05 * full.norm()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("options", [{}, {"act": "GEGLU"}, {"position": "rotary", "factorisation": "axile"}])
+def test_inference_mode_gives_the_logits_that_autograd_sees(options, dtype):
+    network = create_network("minit", img_size=(16, 32, 16), num_layers=2, **options).to(dtype).eval()
+    images = torch.randn(3, 1, 16, 32, 16, dtype=dtype)
+    expected = network(images)
+    with torch.inference_mode():
+        torch.testing.assert_close(network(images), expected, atol=1e-5, rtol=0)

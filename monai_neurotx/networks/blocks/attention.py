@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from monai_neurotx.networks.blocks.dropout import Dropout
 from monai_neurotx.networks.blocks.factorisation import EVERYTHING, FullAttention, SpanAttention
-from monai_neurotx.networks.blocks.residual import add_linear, can_fold
+from monai_neurotx.networks.blocks.kernels import can_bypass, project
 from monai_neurotx.networks.blocks.rotary import Rotary
 
 HEAD_WIDTH = 32  # whatever the hidden size, as in the paper's parameter counts
@@ -49,8 +49,8 @@ class Attention(nn.Module):
             query, key, value = self._project(normed)
             mixed = self._attend(query, key, value).transpose(1, 2).flatten(2)
         if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a branch of its own)
-            if can_fold(tokens, self.out, self.dropout):
-                return add_linear(tokens, mixed, self.out)
+            if can_bypass(tokens, [self.out], self.dropout):
+                return project(mixed, self.out, tokens)
         return tokens + self.dropout(self.out(mixed))
 
     def matrix(self, tokens: Tensor) -> Tensor:
@@ -63,8 +63,14 @@ class Attention(nn.Module):
         """b n (h d) -> b h n d"""
         return x.reshape(-1, x.shape[1], self.num_heads, self.width).transpose(1, 2)
 
+    def _qkv(self, normed: Tensor) -> Tensor:
+        if not torch.jit.is_scripting():  # noqa: SIM102
+            if can_bypass(normed, [self.qkv]):
+                return project(normed, self.qkv)
+        return self.qkv(normed)
+
     def _project(self, normed: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        query, key, value = [self._heads(x) for x in self.qkv(normed).chunk(3, -1)]
+        query, key, value = [self._heads(x) for x in self._qkv(normed).chunk(3, -1)]
         if self.rotary is not None:
             query, key = self.rotary(query), self.rotary(key)
         return query, key, value

@@ -11,7 +11,7 @@ from torch.utils.checkpoint import checkpoint
 from monai_neurotx.networks.blocks.attention import Attention
 from monai_neurotx.networks.blocks.dropout import Dropout
 from monai_neurotx.networks.blocks.factorisation import layer_plan
-from monai_neurotx.networks.blocks.residual import add_linear, can_fold
+from monai_neurotx.networks.blocks.kernels import can_bypass, project
 
 
 class EncoderLayer(nn.Module):
@@ -31,8 +31,8 @@ class EncoderLayer(nn.Module):
             tokens = attention(tokens, class_only and index == len(self.attentions) - 1)
         normed, mlp = self.norm(tokens), self.mlp
         if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a branch of its own)
-            if can_fold(tokens, mlp.linear2, mlp, mlp.drop1, mlp.drop2):
-                return add_linear(tokens, mlp.fn(mlp.linear1(normed)), mlp.linear2)
+            if can_bypass(tokens, [mlp.linear1, mlp.linear2], mlp, mlp.drop1, mlp.drop2):
+                return project(mlp.fn(project(normed, mlp.linear1)), mlp.linear2, tokens)
         return tokens + self.mlp(normed)
 
 

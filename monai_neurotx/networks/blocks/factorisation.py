@@ -8,7 +8,8 @@ from collections.abc import Sequence
 import torch
 from einops.layers.torch import Rearrange
 from torch import Tensor, nn
-from torch.nn import functional as F
+
+from monai_neurotx.networks.blocks.kernels import attend
 
 EVERYTHING = "xyz"
 
@@ -25,7 +26,7 @@ class FullAttention(nn.Module):
     """Every token sees every token. All tensors are `(B, heads, 1 + patches, width)`."""
 
     def forward(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        return F.scaled_dot_product_attention(query, key, value)
+        return attend(query, key, value)
 
 
 class SpanAttention(nn.Module):
@@ -48,8 +49,8 @@ class SpanAttention(nn.Module):
         return torch.cat([class_token, patches], 3).flatten(1, 2)
 
     def forward(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        class_token = F.scaled_dot_product_attention(query[:, :, :1], key, value)
-        patches = F.scaled_dot_product_attention(
+        class_token = attend(query[:, :, :1], key, value)
+        patches = attend(
             self.group(query[:, :, 1:]).flatten(1, 2),
             self._group_with_class_token(key),
             self._group_with_class_token(value),
