@@ -82,6 +82,7 @@ def test_it_listens_on_loopback_for_no_other_web_page_and_lists_its_tasks(server
 
 def test_a_broken_or_unknown_scan_fails_only_its_own_request(server):
     assert "broken.nii.gz is damaged" in server.ask("POST", "/infer/classify?image=broken", 400).text
+    assert "no image output" in server.ask("POST", "/infer/classify?image=broken&output=image", 400).text
     assert "no scan 'scans'" in server.ask("POST", "/infer/classify?image=scans", 400).text
     assert "no model 'other'" in server.ask("POST", f"/infer/other?image={IDS[0]}", 400).text
     assert classify(server, IDS[0])["prediction"] in CLASSES

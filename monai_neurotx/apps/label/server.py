@@ -14,6 +14,7 @@ from monai_neurotx.workflows.config import stop_plainly
 
 # MONAI Label finds an app by this file, and writes its log beside it.
 MAIN = "from monai_neurotx.apps.label.app import NeurotxApp\n"
+MISSING_OUTPUTS = {"classify": ("image", "dicom_seg"), "saliency": ("dicom_seg",)}
 INSTALL = (
     "MONAI Label is not installed. Install monai_neurotx with its [label] extra, and then run: "
     "pip install --no-deps monailabel==0.8.5 pydicom-seg"
@@ -66,6 +67,14 @@ def _run(workspace: Workspace, listener: socket.socket, url: str) -> None:
 
     def refusal(request: Any, error: Exception) -> JSONResponse:
         return JSONResponse({"detail": getattr(error, "msg", str(error))}, status_code=400)
+
+    @api.middleware("http")
+    async def refuse_missing_outputs(request: Any, answer: Any) -> Any:
+        # MONAI Label would answer 500 when asked for a kind of file that the model does not make.
+        model, output = request.url.path.removeprefix("/infer/"), request.query_params.get("output")
+        if output in MISSING_OUTPUTS.get(model, ()):
+            return refusal(request, InputError(f"{model} has no {output} output. Leave out output={output}."))
+        return await answer(request)
 
     api.add_exception_handler(InputError, refusal)
     api.add_exception_handler(MONAILabelException, refusal)
