@@ -39,9 +39,10 @@ def main() -> None:
     table = pd.read_csv(args.data / "participants.tsv", sep="\t", dtype=str)
     scans = [args.data / image for image in table["image"]]
 
-    cached = set(args.cache_dir.expanduser().absolute().glob("*"))
+    cache = args.cache_dir.expanduser().absolute() / "prepared"  # where the bundles look
+    cached = set(cache.glob("*"))
     wall, cpu = time.perf_counter(), sum(os.times()[:4])
-    results = prepare(scans, T1Pipeline(), args.cache_dir, args.workers)
+    results = prepare(scans, T1Pipeline(), cache, args.workers)
     wall, cpu = time.perf_counter() - wall, sum(os.times()[:4]) - cpu
 
     done = {name: r for name, r in zip(table["participant_id"], results, strict=True) if r.folder}
