@@ -86,6 +86,18 @@ def test_trains_under_autocast(name, device):
     assert all(p.grad.isfinite().all() for p in network.parameters())
 
 
+def test_gradients_in_bfloat16_follow_those_in_float32(name):
+    network, inputs, gradients = narrow(name).eval(), batch(name, 4), []
+    for enabled in (False, True):
+        with torch.autocast("cpu", torch.bfloat16, enabled=enabled):
+            loss = network(inputs).float().square().sum()
+        # A kernel that reads memory it has not written then finds large numbers there.
+        junk = [torch.full((2**power,), 1e6) for power in range(8, 21)]
+        del junk
+        gradients.append(torch.cat([g.flatten() for g in torch.autograd.grad(loss, network.parameters())]))
+    assert (gradients[1] - gradients[0]).norm() < 0.2 * gradients[0].norm()
+
+
 def test_torchscript_agrees_after_saving(name):
     network, inputs, file = narrow(name).eval(), batch(name, 3), io.BytesIO()
     torch.jit.save(torch.jit.script(network), file)

@@ -19,9 +19,13 @@ def _body(in_channels: int, size: Size, size_name: str, dropout_rate: float) -> 
     if min(size) < _SHRINK:
         raise ValueError(f"{size_name} must be at least {_SHRINK} along every axis, got {size}.")
     stages = [
-        # Batch norm would cancel a bias.
         nn.Sequential(
-            nn.Conv3d(a, b, 3, padding=1, bias=False), nn.BatchNorm3d(b), nn.ReLU(), nn.MaxPool3d(2)
+            # With its own padding, oneDNN's bfloat16 convolution gives wrong gradients at a depth of 2.
+            nn.ZeroPad3d(1),
+            nn.Conv3d(a, b, 3, bias=False),  # batch norm would cancel a bias
+            nn.BatchNorm3d(b),
+            nn.ReLU(),
+            nn.MaxPool3d(2),
         )
         for a, b in pairwise((in_channels, *_CHANNELS))
     ]
