@@ -50,8 +50,15 @@ def test_sam_counts_a_batch_once_in_batch_norm():
     [("minit_small", {"img_size": 16}, (1, 16, 16, 16)), ("mhatc", {"num_regions": 6}, (6, 20))],
 )
 @pytest.mark.parametrize(
-    ("option", "error"), [({"accumulation": 2}, 1e-4), ({"checkpointing": True}, 1e-4), ({"amp": True}, 0.2)]
+    ("option", "error"),
+    [
+        ({"accumulation": 2}, 1e-4),
+        ({"checkpointing": True}, 1e-4),
+        ({"compile": True}, 1e-4),
+        ({"amp": True}, 0.2),
+    ],
 )
+@torch.compiler.set_stance(force_backend="aot_eager")  # traces the graphs, without minutes of C++
 def test_memory_and_speed_settings_keep_the_gradients(device, name, size, shape, option, error):
     batch = batch_of(*shape)
     plain = create_network(name, **size).to(device)
