@@ -134,6 +134,7 @@ def _fill_all(
         jobs = {pool.submit(_fill, scan, entry, pipeline): scan for scan, entry in to_do.items()}
         for job in as_completed(jobs):
             yield jobs[job], job.result()
+        pool.shutdown()  # Only an error or Ctrl-C kills workers, which leaks their locks.
     except BrokenExecutor as error:
         raise InputError(
             f"One of {workers} preprocessing workers died, most likely for lack of memory. "

@@ -141,6 +141,7 @@ def test_an_unusable_cache_or_worker_count_is_refused(scans, cache):
 UNGUARDED_SCRIPT = """
 import os, sys
 from pathlib import Path
+from tqdm import tqdm
 from monai_neurotx.data.preparation import prepare
 
 class Copy:
@@ -149,6 +150,7 @@ class Copy:
     def inputs(self, scan): return [scan]
     def run(self, scan, folder):
         (folder / self.output).write_text(scan.read_text())
+        tqdm(disable=True)  # takes a lock, as libraries do
         if scan.name in sys.argv[1:]:
             os._exit(1)
         return {"name": scan.name, "pid": os.getpid(), "threads": os.environ["OMP_NUM_THREADS"]}
@@ -169,6 +171,7 @@ def test_an_unguarded_script_gets_single_threaded_workers_and_ordered_results(sc
     done = run_script(tmp_path)
     assert done.stdout.splitlines() == ["a True 1", "b True 1", "c True 1"], done.stderr
     assert "3/3" in done.stderr
+    assert "leaked" not in done.stderr
 
 
 def test_a_killed_worker_leaves_no_entry_and_is_explained(scans, cache, tmp_path):
