@@ -150,7 +150,7 @@ class Inference(Applying):
         scores = Scores(target, [describe(scan) for scan in self.scans], target.decode(predict(evaluator)))
         on_main(lambda: write_table(path, scores.predictions()))
         synthetic = ", by a model of synthetic data," if self.run.record["synthetic"] else ""
-        say(f"Predictions for {len(self.scans)} scans{synthetic} are in {path}")
+        say(f"The predictions{synthetic} are in {path}")
         self.report_failures()
 
 
