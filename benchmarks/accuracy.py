@@ -15,7 +15,7 @@ from common import measure
 from scanner import show_other_scanners
 
 SEEDS = [{"seed": seed} for seed in range(3)]
-SHORT = {"model": "mhatc", "folds": 3, "epochs": 3}
+SHORT = {"model": "mhatc", "folds": 3, "epochs": 6}
 SMALL = {"model": "minit_small", "folds": 5}
 
 # name: (data, settings, the repeats that are averaged)
