@@ -17,7 +17,7 @@ import nibabel as nib
 import numpy as np
 import pandas as pd
 
-from monai_neurotx.data.preparation import prepare
+from monai_neurotx.data.preparation import CACHE_FOLDER, prepare
 from monai_neurotx.data.t1_pipeline import T1Pipeline
 
 
@@ -39,7 +39,7 @@ def main() -> None:
     table = pd.read_csv(args.data / "participants.tsv", sep="\t", dtype=str)
     scans = [args.data / image for image in table["image"]]
 
-    cache = args.cache_dir.expanduser().absolute() / "prepared"  # where the bundles look
+    cache = args.cache_dir.expanduser().absolute() / CACHE_FOLDER
     cached = set(cache.glob("*"))
     wall, cpu = time.perf_counter(), sum(os.times()[:4])
     results = prepare(scans, T1Pipeline(), cache, args.workers)

@@ -13,7 +13,7 @@ from tqdm.auto import tqdm
 
 from monai_neurotx.data import discovery
 from monai_neurotx.data.cohort import Cohort, Scan
-from monai_neurotx.data.preparation import Pipeline, prepare
+from monai_neurotx.data.preparation import CACHE_FOLDER, Pipeline, prepare
 from monai_neurotx.data.prepared import PreparedDataset
 from monai_neurotx.data.series_pipeline import SeriesPipeline, is_image
 from monai_neurotx.data.t1_pipeline import T1Pipeline
@@ -28,7 +28,7 @@ Failures = dict[Path, str]
 def _through_cache(
     scans: Sequence[Scan], pipeline: Pipeline, cache_dir: Path, workers: int | None
 ) -> Failures:
-    outcomes = prepare([scan.source for scan in scans], pipeline, cache_dir / "prepared", workers)
+    outcomes = prepare([scan.source for scan in scans], pipeline, cache_dir / CACHE_FOLDER, workers)
     for scan, outcome in zip(scans, outcomes, strict=True):
         if outcome.folder:
             scan.image, scan.qc = outcome.folder / pipeline.output, outcome.qc

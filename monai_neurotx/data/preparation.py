@@ -19,6 +19,7 @@ from monai_neurotx.utils.files import PARTIAL, file_digest, read_json, write_jso
 
 __all__ = ["Pipeline", "Prepared", "prepare"]
 
+CACHE_FOLDER = "prepared"  # within the bundles' `cache_dir`
 QC_FILE = "qc.json"
 # A worker can hold 3 GiB, so a large machine does not get one for each core unless asked.
 MOST_DEFAULT_WORKERS = 8
