@@ -2,15 +2,18 @@
 
 import csv
 import io
+import math
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 from unicodedata import normalize
 from zipfile import BadZipFile
+
+from charset_normalizer import from_path
 
 from monai_neurotx.utils.errors import InputError, refuse, some
 from monai_neurotx.utils.files import write_text
@@ -19,6 +22,18 @@ ID_COLUMNS = ("participant_id", "file_id")  # the second is ABIDE's
 SESSION_COLUMNS = ("session_id", "session")
 ROW_NAMES = "(row names)"  # for the first column, where pandas and R leave it unnamed
 _ALWAYS_USED = (*ID_COLUMNS, *SESSION_COLUMNS, "image", "site", "site_id", "sex")
+_SITES = [
+    re.compile(
+        "(mri?|scan(ning)?|imaging|acq(uisition)?|study|assessment|recruit(ing|ment)|clinical|data)?"
+        f"({words})(id|name|code|no|nr|num(ber)?|label|model|type)?"
+    )
+    for words in (
+        "^site$|^siteid$",
+        "site",
+        "cent(re|er|ro)|hospital|clinic|institut(e|ion)?|facility|zentrum|standort|klinik",
+        "scanner|station|deviceserial",
+    )
+]
 NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _FENCE = re.compile(r"```\w*\s*")
 # Spreadsheets run such cells as formulas, and show them as text behind an apostrophe.
@@ -29,6 +44,17 @@ _FORMULA = re.compile(r"'*[=+@-].", re.DOTALL)
 def column_key(name: str) -> str:
     """Headers that differ only in case or spacing are the same. So are `#` and `::`, as to MONAI's parser."""
     return re.sub(r"[\s_-]+", "_", normalize("NFC", name.strip())).casefold().replace("::", "#")
+
+
+def site_columns(header: Iterable[str]) -> list[str]:
+    """The columns that say where a scan was made. The first of them is the site."""
+    return sorted(filter(_site_rank, header), key=_site_rank)
+
+
+@lru_cache(4096)
+def _site_rank(name: str) -> int:
+    key = column_key(name).replace("_", "")
+    return next((rank for rank, pattern in enumerate(_SITES, 1) if pattern.fullmatch(key)), 0)
 
 
 @dataclass(frozen=True)
@@ -101,15 +127,22 @@ def read_table(path: Path, *, first_is_id: bool = False) -> Table:
     )
 
 
-def _lines(path: Path) -> list[str]:
+def read_text(path: Path) -> str:
+    """A user's text file, in UTF-8, UTF-16 or Windows-1252."""
     try:
-        is_workbook = path.suffix.lower() in (".xlsx", ".xlsm")
-        text = _sheet(path) if is_workbook else path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it as CSV or TSV in UTF-8.") from error
+        readings = from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=math.inf)
     except OSError as error:
-        raise InputError(f"Cannot read the table {path}: {error.strerror or error}.") from error
-    lines = list(io.StringIO(normalize("NFC", text)))  # macOS writes an accent as a character of its own
+        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
+    if not readings:
+        raise InputError(f"{path} is not a text file. Save it as CSV or TSV in UTF-8.")
+    # Its own ranking can take the euro sign of UTF-8 for three letters of Windows-1252.
+    text = max(readings, key=lambda reading: "utf_8" in reading.could_be_from_charset)
+    return normalize("NFC", str(text))  # macOS writes an accent as a character of its own
+
+
+def _lines(path: Path) -> list[str]:
+    text = _sheet(path) if path.suffix.lower() in (".xlsx", ".xlsm") else read_text(path)
+    lines = list(io.StringIO(text, newline=None))
     # A table that was copied from a chat or a README may stand between Markdown's fences.
     fences = [number for number, line in enumerate(lines) if _FENCE.fullmatch(line)]
     if len(fences) == 2 and not _header_in(lines[: fences[0]]):
@@ -125,12 +158,12 @@ def _sheet(path: Path) -> str:
         sheets = pd.read_excel(
             path, None, header=None, dtype=str, na_filter=False, engine="openpyxl"
         ).values()
-    except (BadZipFile, KeyError, ValueError, SyntaxError) as error:
+    except (OSError, BadZipFile, KeyError, ValueError, SyntaxError) as error:
         raise InputError(
-            f"{path} is damaged, or no Excel workbook. Save it again as .xlsx or CSV."
+            f"{path} is damaged, missing or no Excel workbook ({error}). Save it again as .xlsx or CSV."
         ) from error
     texts = [sheet.to_csv(sep="\t", header=False, index=False, lineterminator="\n") for sheet in sheets]
-    return next((text for text in texts if _header_in(text.splitlines())), texts[0])
+    return normalize("NFC", next((text for text in texts if _header_in(text.splitlines())), texts[0]))
 
 
 def _tell_apart(path: Path, header: list[str], body: list[list[str]]) -> tuple[list[str], dict[str, str]]:

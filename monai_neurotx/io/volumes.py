@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import warnings
 import zlib
 from collections.abc import Callable, Iterator
@@ -21,7 +22,6 @@ from nibabel.freesurfer.mghformat import MGHError
 from nibabel.minc1 import MincError
 from nibabel.spatialimages import HeaderDataError
 
-from monai_neurotx.io.volume_pairs import PAIR_SUFFIXES, beside, voxel_file
 from monai_neurotx.utils.errors import InputError, some
 from monai_neurotx.utils.files import atomic
 
@@ -294,3 +294,26 @@ def _open_with_itk(reader: Any) -> _Opened:
 
     shape = tuple(int(size) for size in image.GetLargestPossibleRegion().GetSize())
     return _Opened(shape, LPS_TO_RAS @ from_matvec(axes, np.array(image.GetOrigin())), load)
+
+
+PAIR_SUFFIXES = (".img", ".img.gz", ".hdr", ".hdr.gz")
+
+
+def beside(path: Path, suffix: str) -> Path:
+    """The other file of an Analyze or NIfTI pair, in the same letter case. Any other file is itself."""
+
+    def swap(found: re.Match[str]) -> str:
+        return suffix.upper() if found.group().isupper() else suffix
+
+    return path.with_name(re.sub(r"(?i)\.(hdr|img)(?=(\.gz)?$)", swap, path.name)) if path.name else path
+
+
+def voxel_file(path: Path) -> Path:
+    """The file that stands for a pair: its `.img`, since different scans can have the same `.hdr`."""
+    return beside(path, ".img")
+
+
+def volume_files(path: Path) -> list[Path]:
+    """The files whose content decides a volume. SPM keeps an Analyze pair's position in a `.mat`."""
+    parts = dict.fromkeys(beside(path, suffix) for suffix in (".img", ".hdr", ".mat"))
+    return [part for part in parts if part == path or part.exists()]

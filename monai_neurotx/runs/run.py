@@ -10,8 +10,7 @@ from monai.bundle import ConfigParser
 from torch import nn
 
 from monai_neurotx.data.items import Load, loader_of
-from monai_neurotx.data.phenotypes.class_names import class_names
-from monai_neurotx.data.phenotypes.target import Target
+from monai_neurotx.data.phenotypes.target import Target, class_names
 from monai_neurotx.data.prepared import ATLAS
 from monai_neurotx.data.study.cohort import Scan
 from monai_neurotx.engines.weights import load_weights

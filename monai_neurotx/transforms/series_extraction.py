@@ -14,9 +14,8 @@ from monai.transforms import MapTransform, Transform
 from nibabel.filebasedimages import ImageFileError
 from nibabel.spatialimages import HeaderDataError
 
+from monai_neurotx.io.bold import check_space, confounds_beside, read_confounds, steady_volumes, with_space_of
 from monai_neurotx.io.series import MAX_REGIONS, clean_series
-from monai_neurotx.io.series_confounds import confounds_beside, read_confounds, steady_volumes
-from monai_neurotx.io.series_space import check_space, with_space_of
 from monai_neurotx.io.volumes import MAX_VOXELS
 from monai_neurotx.utils.errors import InputError
 

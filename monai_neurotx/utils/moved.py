@@ -7,9 +7,9 @@ from types import ModuleType
 from typing import Any
 
 _PACKAGES = {
-    ("transforms", "io"): "volume_pairs series_text series_cells series_layout series_confounds series_space",
+    ("transforms", "io"): "series_text series_layout",
     ("data", "io"): "tables",
-    ("data", "data.phenotypes"): "cells columns covariates features selection side_tables target class_names",
+    ("data", "data.phenotypes"): "cells columns covariates features selection side_tables target",
     ("data", "data.layouts"): "discovery choosing matching names participants",
     ("data", "data.study"): "cohort groups splits shuffling sketches",
     ("visualize", "reporting"): "charts comparison figures pictures qc report",

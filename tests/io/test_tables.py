@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from monai_neurotx.io.tables import read_table, write_table
+from monai_neurotx.io.tables import read_table, site_columns, write_table
 from monai_neurotx.utils.errors import InputError
 
 CLEAN = "participant_id\tsex\tage\n007\tM\t31.5\n7\tNone\tn/a\n"
@@ -44,7 +44,7 @@ def test_a_table_as_people_save_it_gives_the_same_cells(tmp_path, text):
         (b"participant_id,age\n1,31,5\n", "Line 2 .* more cells"),
         (b"participant_id,sex,Sex\n1,M,M\n", "two columns named 'sex'"),
         (b'participant_id,note\n1,"open\n2,b\n', "never closed"),
-        (CLEAN.encode("utf-16"), "not UTF-8"),
+        (b"\x81\x8d\xff", "not a text file"),
         (b"", "no participant_id column"),
     ],
 )
@@ -88,3 +88,15 @@ def test_a_workbook_gives_the_cells_of_its_sheet_of_participants(tmp_path):
     (tmp_path / "t.xlsx").write_bytes((tmp_path / "t.xlsx").read_bytes()[:900])
     with pytest.raises(InputError, match=r"t\.xlsx is damaged"):
         read_table(tmp_path / "t.xlsx")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("name", ["José", "Zoé Ångström", "€5", "Ørsted – µg"])
+def test_accents_are_read_as_excel_saves_them(tmp_path, encoding, name):
+    (tmp_path / "t.csv").write_bytes(f"participant_id;rater\r\n1;{name}\r\n".encode(encoding))
+    assert read_table(tmp_path / "t.csv").rows == [{"participant_id": "1", "rater": name}]
+
+
+def test_the_site_is_found_under_its_usual_names():
+    header = ["Scanner model", "tumour_site", "Hospital", "website", "site_name", "SITE_ID", "imaging_centre"]
+    assert site_columns(header) == ["SITE_ID", "site_name", "Hospital", "imaging_centre", "Scanner model"]

@@ -30,7 +30,7 @@ from monai_neurotx.data.layouts.participants import (
 )
 from monai_neurotx.data.phenotypes.cells import BLANK, is_missing
 from monai_neurotx.io.tables import ID_COLUMNS, SESSION_COLUMNS, Table
-from monai_neurotx.io.volume_pairs import voxel_file
+from monai_neurotx.io.volumes import voxel_file
 from monai_neurotx.utils.errors import some
 
 Row = dict[str, str]

@@ -7,8 +7,7 @@ from typing import NamedTuple
 from unicodedata import normalize
 
 from monai_neurotx.io.series import SERIES_SUFFIXES
-from monai_neurotx.io.volume_pairs import PAIR_SUFFIXES
-from monai_neurotx.io.volumes import SUFFIXES
+from monai_neurotx.io.volumes import PAIR_SUFFIXES, SUFFIXES
 
 CIFTI_SERIES = ".ptseries.nii"
 # In the order in which they are taken, where one scan is stored in several.

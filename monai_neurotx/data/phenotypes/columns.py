@@ -9,7 +9,7 @@ from monai_neurotx.data.phenotypes.cells import as_number, is_missing
 from monai_neurotx.data.phenotypes.codes import CODES, missing_codes
 from monai_neurotx.data.phenotypes.numbers import AMBIGUOUS, NumberReader, has_two_readings
 from monai_neurotx.data.study.cohort import Cohort
-from monai_neurotx.io.tables import column_key
+from monai_neurotx.io.tables import column_key, site_columns
 from monai_neurotx.utils.errors import InputError
 
 USUAL_NAMES = {"site": ("site", "site_id"), "sex": ("sex", "gender"), "age": ("age", "age_at_scan")}
@@ -59,7 +59,9 @@ def column_of(cohort: Cohort, name: str, setting: str) -> str:
     """The table's spelling of a column. `site`, `sex` and `age` also find their other usual names."""
     if cohort.table is None:
         raise InputError(f"{setting} needs a table, and {cohort.root} has none. Set participants to it.")
-    return cohort.table.find(*USUAL_NAMES.get(column_key(name), ())) or cohort.table.require(name, setting)
+    key = column_key(name)
+    usual = site_columns(cohort.table.header) if key == "site" else USUAL_NAMES.get(key, ())
+    return cohort.table.find(*usual) or cohort.table.require(name, setting)
 
 
 def is_blank(cell: str | None) -> bool:

@@ -12,11 +12,11 @@ from scipy.special import softmax
 from monai_neurotx.data.phenotypes.cells import is_missing
 from monai_neurotx.data.phenotypes.class_spellings import check_classes
 from monai_neurotx.data.phenotypes.codes import suspects
-from monai_neurotx.data.phenotypes.columns import USUAL_NAMES, Column, column_of, is_blank, level, number
+from monai_neurotx.data.phenotypes.columns import Column, column_of, is_blank, level, number
 from monai_neurotx.data.phenotypes.numbers import AMBIGUOUS, has_two_readings
 from monai_neurotx.data.phenotypes.units import described, mixed_units, unit_of
 from monai_neurotx.data.study.cohort import Cohort, Scan
-from monai_neurotx.io.tables import NUMBER, column_key
+from monai_neurotx.io.tables import NUMBER, site_columns
 from monai_neurotx.utils.errors import InputError, some
 
 
@@ -212,7 +212,7 @@ def label_scans(cohort: Cohort, target: Target, *, required: bool = True, used: 
     are_numbers = all(number(name) is not None for name in target.classes)
     for scan in cohort.scans:
         cell = scan.row.get(column, "")
-        scan.site_is_target = column_key(column) in USUAL_NAMES["site"]
+        scan.site_is_target = [column] == site_columns(scan.row)[:1]
         if cell and (name := spelt.get(_class_key(cell)) or levels.get(level(cell))):
             scan.label = name
         elif is_missing(cell) or cell in codes or (are_numbers and is_blank(cell)):
@@ -250,3 +250,12 @@ def _plain(cell: str, value: float) -> str:
     """The cell as `float` reads it."""
     text = cell.replace(",", ".")
     return text if NUMBER.fullmatch(text) and float(text) == value else str(value)
+
+
+_ABIDE = {"1": "autism", "2": "control"}
+
+
+def class_names(target: Target, abide: bool) -> dict[str, str]:
+    """How each class is shown to people. Columns and files of predictions keep the table's codes."""
+    coded = abide and target.column.upper() == "DX_GROUP" and set(target.classes) == set(_ABIDE)
+    return dict(_ABIDE) if coded else {name: name for name in target.classes}

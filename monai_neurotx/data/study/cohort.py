@@ -14,7 +14,7 @@ from monai_neurotx.data.layouts.names import description, session_of
 from monai_neurotx.data.layouts.participants import other_zeros, participant_key, zeros_problem
 from monai_neurotx.data.phenotypes.cells import is_missing
 from monai_neurotx.data.phenotypes.side_tables import SideTables
-from monai_neurotx.io.tables import ID_COLUMNS, SESSION_COLUMNS, Table, column_key, read_table
+from monai_neurotx.io.tables import ID_COLUMNS, SESSION_COLUMNS, Table, column_key, read_table, site_columns
 from monai_neurotx.utils.errors import InputError, some
 
 ABIDE_TABLE = "Phenotypic_V1_0b_preprocessed1.csv"
@@ -85,7 +85,7 @@ class Scan:
     @cached_property
     def site(self) -> str | None:
         """None where the site is what is predicted: it is then no stratum and no confound."""
-        return None if self.site_is_target else self.cell("site", "site_id")
+        return None if self.site_is_target else self.cell(*site_columns(self.row))
 
 
 @dataclass

@@ -15,7 +15,7 @@ from monai_neurotx.data.layouts.participants import bids_participant, match_part
 from monai_neurotx.data.prepared import PreparedDataset
 from monai_neurotx.data.study.cohort import Cohort, Scan, read_cohort
 from monai_neurotx.io.series import SERIES_SUFFIXES, is_cifti
-from monai_neurotx.io.volume_pairs import voxel_file
+from monai_neurotx.io.volumes import voxel_file
 from monai_neurotx.modalities.volumes.contrasts import CONTRASTS, T1_WORD, other_kind, own_part
 from monai_neurotx.utils.errors import InputError
 

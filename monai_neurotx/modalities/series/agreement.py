@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from nibabel import as_closest_canonical
 
-from monai_neurotx.io.series_space import is_native
+from monai_neurotx.io.bold import is_native
 from monai_neurotx.transforms.series_extraction import load_atlas
 from monai_neurotx.utils.errors import some
 

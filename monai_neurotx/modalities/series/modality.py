@@ -13,8 +13,8 @@ from monai_neurotx.data.layouts.discovery import Found
 from monai_neurotx.data.preparation import known_version, prepare_scans
 from monai_neurotx.data.prepared import ATLAS, PreparedDataset
 from monai_neurotx.data.study.cohort import Cohort, Scan
+from monai_neurotx.io.bold import check_space, space_in_doubt
 from monai_neurotx.io.series import SERIES_SUFFIXES
-from monai_neurotx.io.series_space import check_space, space_in_doubt
 from monai_neurotx.members.base import Member
 from monai_neurotx.members.ridge import Ridge
 from monai_neurotx.members.tangent import TangentRidge

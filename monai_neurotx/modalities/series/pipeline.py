@@ -10,8 +10,8 @@ import numpy as np
 
 from monai_neurotx.data.preparation import known_version
 from monai_neurotx.data.study.sketches import sketch
+from monai_neurotx.io.bold import confounds_files
 from monai_neurotx.io.series import is_cifti, read_series
-from monai_neurotx.io.series_confounds import confounds_files
 from monai_neurotx.transforms import ExtractTimeSeries, StandardizeRegions
 from monai_neurotx.utils.errors import InputError
 

@@ -11,8 +11,7 @@ from sklearn.metrics import mutual_info_score
 
 from monai_neurotx.data.preparation import known_version
 from monai_neurotx.data.study.cohort import Scan
-from monai_neurotx.io.volume_pairs import volume_files
-from monai_neurotx.io.volumes import read_volume, write_volume
+from monai_neurotx.io.volumes import read_volume, volume_files, write_volume
 from monai_neurotx.modalities.volumes.pipeline import T1Pipeline
 from monai_neurotx.modalities.volumes.preview import write_preview
 from monai_neurotx.transforms._grids import repack, resample, resample_cubic, unpack

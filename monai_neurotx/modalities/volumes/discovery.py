@@ -10,8 +10,7 @@ import numpy as np
 
 from monai_neurotx.data.layouts.discovery import BY_RESOLUTION, Found, Rule
 from monai_neurotx.data.layouts.names import entity, format_of, read_name, stem, without_entities
-from monai_neurotx.io.volume_pairs import PAIR_SUFFIXES, voxel_file
-from monai_neurotx.io.volumes import DAMAGE, MAX_VOXELS, SUFFIXES
+from monai_neurotx.io.volumes import DAMAGE, MAX_VOXELS, PAIR_SUFFIXES, SUFFIXES, voxel_file
 from monai_neurotx.modalities.volumes import contrasts, dicom
 from monai_neurotx.modalities.volumes.contrasts import CONTRASTS, MASKS, PARTS, T1_WORD, T1W
 

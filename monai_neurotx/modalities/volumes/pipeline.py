@@ -11,8 +11,7 @@ from monai.transforms import CropForeground, Orientation, generate_spatial_bound
 from nibabel.affines import from_matvec, voxel_sizes
 
 from monai_neurotx.data.preparation import known_version
-from monai_neurotx.io.volume_pairs import volume_files
-from monai_neurotx.io.volumes import read_volume, write_volume
+from monai_neurotx.io.volumes import read_volume, volume_files, write_volume
 from monai_neurotx.modalities.volumes.preview import write_preview
 from monai_neurotx.modalities.volumes.quality import check_field_of_view, write_measures
 from monai_neurotx.transforms._grids import coarser_grid, repack, resample, unpack
