@@ -16,13 +16,13 @@ import monai_neurotx as ntx
 from monai_neurotx.api.outputs import TrainedRun
 from monai_neurotx.data.study.cohort import Scan
 from monai_neurotx.data.study.splits import evenly
-from monai_neurotx.explain.gradients import signed_saliency
 from monai_neurotx.explain.groups import agreements
 from monai_neurotx.explain.patterns import PREFIX, pattern_of
 from monai_neurotx.modalities.volumes.saliency import load_reference
 from monai_neurotx.runs.run import SALIENCY, Run
 from monai_neurotx.transforms.template import load_template, template_grid
 from monai_neurotx.utils.arrays import Arrays
+from monai_neurotx.visualize.saliency import signed_saliency
 
 
 def sums_of(fold: TrainedRun, scans: int, steps: int) -> Arrays:

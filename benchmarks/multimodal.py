@@ -93,7 +93,7 @@ def shuffled(args: argparse.Namespace) -> Iterator[str]:
 
 def synthetic(args: argparse.Namespace) -> Iterator[str]:
     """A volume and a series each hold half of the signal, and a table holds none."""
-    from monai_neurotx.modalities.multimodal.demo import INPUTS, MODELS, write_synthetic_inputs
+    from monai_neurotx.data.demo import INPUTS, MODELS, write_synthetic_inputs
 
     folder, random = args.out / "synthetic", np.random.default_rng(0)
     if not (folder / "gaps.tsv").is_file():

@@ -26,12 +26,12 @@ from monai_neurotx.data.demo import planted_ball, write_synthetic_series, write_
 from monai_neurotx.data.items import loader_of
 from monai_neurotx.data.study.cohort import Scan
 from monai_neurotx.explain.connections import connection_saliency, region_importance
-from monai_neurotx.explain.gradients import volume_saliency
 from monai_neurotx.modalities.volumes.saliency import load_reference
 from monai_neurotx.networks.nets.hybrid import Hybrid
 from monai_neurotx.runs.run import Run
 from monai_neurotx.transforms.template import load_template
 from monai_neurotx.utils.configs import SHIPPED
+from monai_neurotx.visualize.saliency import volume_saliency
 
 PLACES = {"left central": (-30, -20, 20), "right frontal": (25, 35, 15), "occipital": (10, -75, 0)}
 PLANTED = {"regions 4 to 9": (4, 5, 6, 7, 8, 9), "scattered": (1, 7, 12, 20, 26, 31)}

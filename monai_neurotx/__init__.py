@@ -17,7 +17,6 @@ from monai_neurotx.api.jobs import (
     train,
 )
 from monai_neurotx.api.outputs import open_run
-from monai_neurotx.utils import moved  # noqa: F401 (keeps released import paths)
 from monai_neurotx.utils.errors import InputError
 
 if TYPE_CHECKING:

@@ -24,7 +24,7 @@ class Parser(argparse.ArgumentParser):
 
     def add_settings(self, settings: Mapping[str, Setting], defaults: Mapping[str, Any]) -> "Parser":
         group = self.add_argument_group("settings [default]")
-        for name, (kind, meaning, _) in settings.items():
+        for name, (kind, meaning, *_) in settings.items():
             shown = "unset" if defaults[name] is None else json.dumps(defaults[name]).strip('"')
             choices = f" One of: {', '.join(kind)}." if isinstance(kind, tuple) else ""
             text = f"{meaning}{choices} [{shown}]".replace("%", "%%")

@@ -7,22 +7,18 @@ then says what is missing.
 import tempfile
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from ignite import distributed as idist
 from monai.bundle import ConfigParser
 from torch import nn
 
-from monai_neurotx.bundle.cohorts import open_cohort
-from monai_neurotx.bundle.features import RunFeatures, check_features, table_readers
-from monai_neurotx.bundle.seen_participants import recall
+from monai_neurotx.bundle.applied_scans import Opened, open_scans
+from monai_neurotx.bundle.features import RunFeatures, table_readers
 from monai_neurotx.bundle.wiring import bundle_files
 from monai_neurotx.data.items import Load, loader_of, scoring_items
 from monai_neurotx.data.phenotypes.covariates import Covariates
-from monai_neurotx.data.phenotypes.target import check_codes, label_scans
-from monai_neurotx.data.phenotypes.units import check_unit
-from monai_neurotx.data.study.batches import assign_known_batches
-from monai_neurotx.data.study.cohort import Cohort, Scan, copies
+from monai_neurotx.data.study.cohort import Scan
 from monai_neurotx.engines.distributed import join, say, shard
 from monai_neurotx.engines.sharing import together
 from monai_neurotx.modalities import Failures, Modality, kind_of, modality_of
@@ -30,20 +26,11 @@ from monai_neurotx.networks import create_network, list_networks
 from monai_neurotx.networks.export import OnnxNetwork, export_onnx, quantize
 from monai_neurotx.runs.ensemble import as_run
 from monai_neurotx.runs.model import restore_model
-from monai_neurotx.runs.run import TABLE, Run
-from monai_neurotx.runs.seen_participants import UNSEEN, seen_as
+from monai_neurotx.runs.run import Run
 from monai_neurotx.utils.configs import unprotect, with_hashes
 from monai_neurotx.utils.errors import InputError, refuse, some
 from monai_neurotx.utils.settings import Settings
 from monai_neurotx.views.subjects import Subjects
-
-
-class Opened(NamedTuple):
-    """`seen` are the participants that the run learnt from."""
-
-    cohort: Cohort
-    failures: Failures
-    seen: list[str]
 
 
 class AppliedCohort:
@@ -56,7 +43,6 @@ class AppliedCohort:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.needs_labels = settings.job == "evaluate"
-        self.adapts = settings.job == "adapt"
         self.has_default = "split" in settings.names  # without dataset_dir, the run's own test scans
 
     @property
@@ -75,7 +61,9 @@ class AppliedCohort:
     def opened(self) -> Opened:
         join(self.settings.device)
         # A modality may learn from reading the cohort, which only the first process does.
-        opened, self.modality = together(lambda: (self._open(), self.modality))
+        opened, self.modality = together(
+            lambda: (open_scans(self.settings, self.run, self.modality), self.modality)
+        )
         return opened
 
     @property
@@ -133,87 +121,6 @@ class AppliedCohort:
 
     def say_done(self, what: str, where: str) -> None:
         say(f"{what}{', by a model of synthetic data,' if self.run.record.synthetic else ''} {where}")
-
-    def _own_dataset(self) -> tuple[Path, Path | None]:
-        run, trained = self.run, self.run.record.settings
-        if run.record.exported:
-            raise InputError("An exported run has no scans of its own. Set dataset_dir.")
-        if run.record.downloaded:
-            raise InputError("A downloaded run has no scans of its own. Set dataset_dir.")
-        if run.record.folds and self.settings.split != "all":
-            raise InputError("A cross-validation has scored its own cohort. Set dataset_dir to other scans.")
-        if trained["dataset_dir"] is None:
-            return self.modality.demo(self.settings.cache), None
-        if not (root := Path(str(run.record.dataset_dir))).exists():
-            raise InputError(
-                f"The run's dataset is no longer in {root}. Set dataset_dir to it, and split to test."
-            )
-        table = run.path / TABLE if (run.path / TABLE).is_file() else trained["participants"]
-        return root, self.settings.participants or (Path(table) if table else None)
-
-    def _read(self) -> tuple[Cohort, str | None]:
-        """The cohort as its table has it, and the split that is wanted of it."""
-        settings, run = self.settings, self.run
-        if settings.dataset_dir:
-            # A table that was named says who belongs to a site.
-            unlisted = not (self.needs_labels or (self.adapts and settings.participants))
-            return open_cohort(
-                settings,
-                self.modality,
-                settings.dataset_dir,
-                settings.participants,
-                unlisted=unlisted,
-                run=run,
-            ), settings.split
-        if not self.has_default:
-            raise InputError("Set dataset_dir to a folder of scans, or to one scan.")
-        cohort = open_cohort(settings, self.modality, *self._own_dataset(), run=run)
-        split = settings.split or "test"
-        # By id first, so that scans which are not wanted need no preprocessing.
-        known = zip(cohort.scans, run.splits_of(cohort.scans, cohort.root), strict=True)
-        cohort.scans = [scan for scan, own in known if own and split in (own, "all")]
-        if run.record.settings["shuffle_labels"] and cohort.table:
-            labels = {row["participant_id"]: row["label"] for row in run.rows}
-            for scan in cohort.scans:
-                scan.row = {**scan.row, run.target.column: labels.get(scan.participant, "")}
-        return cohort, split
-
-    def check_tables(self) -> None:
-        # A saliency map can be made without them.
-        needs_features = self.settings.job in ("evaluate", "inference", "adapt") and bool(
-            self.settings.dataset_dir
-        )
-        check_features(self.run, self.settings.features, needs_features)
-
-    def _open(self) -> Opened:
-        self.check_tables()
-        (cohort, split), run = self._read(), self.run
-        label_scans(cohort, run.target, required=self.needs_labels, used=self.adapts)
-        if (self.needs_labels or self.adapts) and self.settings.dataset_dir and not run.target.classes:
-            column = (cohort.table and cohort.table.find(run.target.column)) or run.target.column
-            check_unit(
-                cohort, column, run.record.found.get("target_unit"), run.target.mean, run.target.spread
-            )
-            check_codes(cohort, column)
-        if self.needs_labels:
-            self.modality.check(cohort)
-        refuse(cohort.problems, f"Cannot use the cohort in {cohort.root}")
-        if run.record.harmonised and self.settings.job != "embed":
-            assign_known_batches(cohort, run.record.harmonised, self.adapts)
-        failures = self.modality.prepare_alike(cohort, self.settings.cache, self.settings.workers, run)
-        if self.needs_labels or all(scan.source in failures for scan in cohort.scans):
-            refuse([*failures.values(), *copies(cohort)], "Cannot use these scans")
-        if self.needs_labels or self.adapts or split:
-            recall(run, cohort, self.modality, self.settings)
-        known = zip(cohort.scans, run.splits_of(cohort.scans, cohort.root), strict=True)
-        kept = [
-            (scan, own) for scan, own in known if scan.source not in failures and split in (None, "all", own)
-        ]
-        if not kept:
-            root = self.settings.bundle_root or run.path  # an ensemble's own path is a temporary folder
-            raise InputError(f"None of the scans in {cohort.root} is in the {split} split of {root}.")
-        cohort.scans = [scan for scan, _ in kept]
-        return Opened(cohort, failures, seen_as(run.rows, [s for s, own in kept if own not in UNSEEN]))
 
 
 def report_failures(failures: Failures, folder: Path) -> None:

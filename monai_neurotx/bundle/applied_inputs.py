@@ -24,9 +24,6 @@ class AppliedInputs(AppliedCohort):
         settings: the job's, whose `bundle_root` is the run.
     """
 
-    def check_tables(self) -> None:
-        """Any input may be missing."""
-
     @cached_property
     def features(self) -> None:  # type: ignore[override]
         """Tables are inputs like the others."""

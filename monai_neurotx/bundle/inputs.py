@@ -13,7 +13,7 @@ from monai_neurotx.bundle.config import Config
 from monai_neurotx.bundle.features import table_readers
 from monai_neurotx.bundle.gradient_settings import GRADIENT_SETTINGS
 from monai_neurotx.bundle.input_checks import input_plan, multimodal
-from monai_neurotx.bundle.training_cohort import Study
+from monai_neurotx.bundle.study import Study
 from monai_neurotx.bundle.wiring import bundle_files
 from monai_neurotx.data.phenotypes.covariates import Covariates
 from monai_neurotx.data.study.cohort import Cohort, Scan

@@ -8,18 +8,9 @@ from monai_neurotx.bundle.multimodal_wiring import for_inputs
 from monai_neurotx.modalities import MODALITIES, Modality
 from monai_neurotx.utils.configs import SHIPPED
 from monai_neurotx.utils.files import as_json, write_json, write_text
-from monai_neurotx.utils.settings import defaults
+from monai_neurotx.utils.settings import job_defaults
 
 Json = dict[str, Any]
-_DATA = ("dataset_dir", "participants", "files", "select", "output_dir")
-_LEARNING = (
-    *("target", "positive_class", "task", "model", "epochs", "batch_size", "learning_rate", "weight_decay"),
-    *("optimizer", "augment", "seed", "split_seed", "shuffle_labels", "pretrained", "freeze_encoder"),
-    *("group_by", "covariates", "deconfound", "permutations", "permutation", "features", "classes", "fit_on"),
-    *("harmonise", "harmonize"),
-    *("device", "amp", "compile", "accumulation", "checkpointing", "tune", "trials"),
-)
-_CACHE = ("workers", "cache_dir")
 _ON_GPU = "@local_device.type == 'cuda'"
 # Any other way of starting a worker, as from Python 3.14, would send it the whole cached dataset.
 _FORKS = "torch.multiprocessing.get_all_start_methods()[0] == 'fork'"
@@ -52,7 +43,14 @@ def _ours(name: str, /, **arguments: Any) -> Json:
     return {"_target_": f"monai_neurotx.{name}", **arguments}
 
 
-def _config(kind: type[Modality], job: str, settings: Json, components: Json, run: str) -> Json:
+def _settings(kind: type[Modality], job: str) -> Json:
+    return job_defaults(kind.bundle, job) | dict(kind.wiring.settings.get(job, {}))
+
+
+def _config(kind: type[Modality], job: str, components: Json, run: str, **changes: Any) -> Json:
+    settings = _settings(kind, job) | changes
+    if "bundle_root" in settings or job == "train":  # MONAI expects it of a training too
+        settings = {"bundle_root": "."} | settings | {"bundle_root": "."}
     return {
         "imports": [f"$import monai_neurotx.{name} as {name}" for name in ("data", "engines", "workflows")],
         **settings,
@@ -63,11 +61,6 @@ def _config(kind: type[Modality], job: str, settings: Json, components: Json, ru
         "initialize": ["$workflows.initialize()"],
         **({"training": [run], "run": "%training"} if job == "train" else {"run": [run]}),
     }
-
-
-def _released_job(kind: type[Modality], name: str) -> Json:
-    about = "Only for overrides that were written for version 0.1."
-    return _ours(f"workflows.{name}", _desc_=about, bundle=kind.bundle, config="@config")
 
 
 def _scoring(prefix: str, data: str, batch_size: Any, cached: str | None = None) -> Json:
@@ -208,8 +201,6 @@ def _trainer(kind: type[Modality]) -> Json:
 def _train(kind: type[Modality]) -> Json:
     own = kind.wiring
     kept = f"$@cohort.in_memory(@preprocessing, {own.in_memory[1]}, gib=0.25)"
-    settings = {"bundle_root": ".", **defaults(*_DATA, *_LEARNING), **own.settings.get("train", {})}
-    settings |= defaults(*_CACHE, "splits", "folds", "hold_out", "fold", "trial", "resume")
     components = {
         "local_device": "$engines.join(@settings.device)",
         "cohort": _ours("workflows.TrainingCohort", settings="@settings"),
@@ -226,11 +217,8 @@ def _train(kind: type[Modality]) -> Json:
         "train": _trainer(kind),
         "validate": _scoring("validate::", "$@cohort.items('val')", own.batch_size, kept),
         "test": _scoring("test::", "$@cohort.items('test')", own.batch_size),
-        "job": _released_job(kind, "Training"),
     }
-    return _config(
-        kind, "train", settings, components, "$workflows.run_training(@config, @cohort, @preset, @output)"
-    )
+    return _config(kind, "train", components, "$workflows.run_training(@config, @cohort, @preset, @output)")
 
 
 def _outline(content: Any) -> Any:
@@ -242,25 +230,16 @@ def _outline(content: Any) -> Any:
 
 def _crossval(kind: type[Modality]) -> Json:
     train = _train(kind)
-    settings = dict.fromkeys((*_DATA, *_LEARNING, *kind.wiring.settings.get("train", {}), *_CACHE))
-    settings |= {
-        "folds": 5,
-        "repeats": 1,
-        "hold_out": None,
-        "fold": None,
-        "resume": True,
-        "train_config": None,
-    }
+    settings = dict.fromkeys(_settings(kind, "crossval")) | {"folds": 5, "repeats": 1, "resume": True}
     about = {"_desc_": "Settings that are null here, and parts that are empty, stay as in train.json."}
     parts = _outline(
         {name: train[name] for name in ("network_def", "preprocessing", "train", "validate", "test")}
     )
     parts["preset"] = {"recipe": {}}
-    return _config(kind, "crossval", about | settings, parts, "$workflows.run_crossval(@config, @output)")
+    return _config(kind, "crossval", parts, "$workflows.run_crossval(@config, @output)", **about, **settings)
 
 
-def _applying(kind: type[Modality], job: str, name: str, own: Json, components: Json) -> Json:
-    settings = {"bundle_root": ".", **defaults(*_DATA, "overwrite", "device", *_CACHE), **own}
+def _applying(kind: type[Modality], job: str, name: str, components: Json) -> Json:
     shared = {
         "local_device": "$engines.join(@settings.device)",
         "cohort": _ours("workflows.AppliedCohort", settings="@settings"),
@@ -270,23 +249,9 @@ def _applying(kind: type[Modality], job: str, name: str, own: Json, components: 
         "preprocessing": "$workflows.preprocessing_of(@settings)",
         "network": "$workflows.with_weights(@network_def, @preprocessing, @cohort)",
     }
-    components = (
-        shared | components | ({} if job in ("adapt", "embed") else {"job": _released_job(kind, name)})
-    )
-    run = f"$workflows.run_{name.lower()}(@config, @cohort, @output)"
-    return _config(
-        kind,
-        job,
-        settings | dict(kind.wiring.settings.get("inference" if job == "adapt" else job, {})),
-        components,
-        run,
-    )
-
-
-def _adapt(kind: type[Modality]) -> Json:
-    config = _applying(kind, "adapt", "Adaptation", defaults("prevalence", "features"), {})
-    del config["overwrite"]  # it writes a run, and a run is never replaced
-    return config
+    changes = {"batch_size": kind.wiring.batch_size} if components else {}
+    run = f"$workflows.run_{name}(@config, @cohort, @output)"
+    return _config(kind, job, shared | components, run, **changes)
 
 
 def _metadata(kind: type[Modality]) -> Json:
@@ -312,39 +277,21 @@ def _metadata(kind: type[Modality]) -> Json:
 
 def bundle_files(kind: type[Modality]) -> Json:
     """The files in a bundle's `configs`, by name, as JSON or as text."""
-    batch = {"batch_size": kind.wiring.batch_size} | defaults("runtime")
     scans = ("$@cohort.items()", "$@cohort.batch_size")
-    preprocess = (
-        defaults(*_DATA, "overwrite") | dict(kind.wiring.settings.get("preprocess", {})) | defaults(*_CACHE)
-    )
     files = {
         "train.json": _train(kind),
         "crossval.json": _crossval(kind),
         "preprocess.json": _config(
-            kind, "preprocess", preprocess, {}, "$workflows.run_preprocessing(@settings, @output)"
+            kind, "preprocess", {}, "$workflows.run_preprocessing(@settings, @output)"
         ),
         "evaluate.json": _applying(
-            kind,
-            "evaluate",
-            "Evaluation",
-            batch | defaults("split", "allow_seen", "group_by", "covariates", "features"),
-            {"validate": _scoring("validate::", *scans)},
+            kind, "evaluate", "evaluation", {"validate": _scoring("validate::", *scans)}
         ),
-        "inference.json": _applying(
-            kind, "inference", "Inference", batch | defaults("features"), _scoring("", *scans)
-        ),
-        "saliency.json": _applying(
-            kind, "saliency", "Saliency", defaults("split", "features", "shuffled_run"), {}
-        ),
-        "adapt.json": _adapt(kind),
-        "embed.json": _applying(kind, "embed", "Embedding", defaults("views"), {}),
-        "export.json": _config(
-            kind,
-            "export",
-            {"bundle_root": ".", **defaults("output_dir")},
-            {},
-            "$workflows.run_export(@settings, @output)",
-        ),
+        "inference.json": _applying(kind, "inference", "inference", _scoring("", *scans)),
+        "saliency.json": _applying(kind, "saliency", "saliency", {}),
+        "adapt.json": _applying(kind, "adapt", "adaptation", {}),
+        "embed.json": _applying(kind, "embed", "embedding", {}),
+        "export.json": _config(kind, "export", {}, "$workflows.run_export(@settings, @output)"),
         "metadata.json": _metadata(kind),
         "logging.conf": _LOGGING,
     }

@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from monai.networks import eval_mode
 from torch import Tensor, nn
 
-from monai_neurotx.explain.gradients import class_scores
 from monai_neurotx.networks.nets.mhatc_layers import TimeEncoder
+from monai_neurotx.visualize.saliency import class_scores
 
 __all__ = ["connection_saliency", "look_inside", "region_importance"]
 

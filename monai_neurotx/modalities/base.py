@@ -26,7 +26,7 @@ class Wiring:
         preprocessing: the transforms from a prepared file to the network's input.
         about: entries of `metadata.json`.
         image: the metadata of the network's input.
-        settings: its own settings with their defaults, under the name of each job that has any.
+        settings: further settings, or other defaults, under the name of each job that has any.
         train: ids that are added to those under `train`, or replace them.
         in_memory: how many training and validation scans are kept in memory.
         batch_size: scans in a step of scoring.

@@ -11,7 +11,17 @@ from monai_neurotx.utils.files import as_json
 
 # These change where or how fast a run goes on, not what it is. The data is compared by content.
 MAY_CHANGE = {
-    *("output_dir", "resume", "device", "workers", "cache_dir", "compile", "checkpointing", "accumulation"),
+    *(
+        "allow",
+        "output_dir",
+        "resume",
+        "device",
+        "workers",
+        "cache_dir",
+        "compile",
+        "checkpointing",
+        "accumulation",
+    ),
     *(
         "dataset_dir",
         "participants",

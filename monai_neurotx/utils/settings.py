@@ -1,4 +1,7 @@
-"""Every setting of the bundles, with its type, default and meaning."""
+"""Every setting, with its type, default, meaning and jobs.
+
+The configs, the command's help, the Python functions, the estimators and the manual all come from here.
+"""
 
 import math
 import os
@@ -21,8 +24,21 @@ _BY_INPUT = ("inputs", "model", "atlases")  # which Python may give as a dict
 _COLUMNS = "For columns of the table, such as age or sex, set covariates."
 
 
-def _setting(default: Any, meaning: str, least: int = 0) -> Any:
-    return field(default=default, metadata={"meaning": meaning, "least": least})
+LEARNING = ("train", "crossval")
+APPLYING = ("evaluate", "inference", "embed", "saliency", "adapt")
+RUNNING = (*LEARNING, *APPLYING)
+SCANS = ("preprocess", *RUNNING)
+PREPARING = ("preprocess", *LEARNING, "embed")
+VOLUMES = ("minit", "multimodal")
+SERIES = ("mhatc", "multimodal")
+
+
+def _setting(
+    default: Any, meaning: str, jobs: tuple[str, ...], bundles: tuple[str, ...] = (), least: int = 0
+) -> Any:
+    """Without `bundles`, every bundle's configs for these `jobs` have it."""
+    metadata = {"meaning": meaning, "jobs": jobs, "bundles": bundles, "least": least}
+    return field(default=default, metadata=metadata)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,143 +51,218 @@ class Settings:
     tested: bool = True  # an estimator keeps no test split, since its caller scores it
 
     dataset_dir: Path | None = _setting(
-        None, "The folder of scans. Without it, training makes a synthetic demo cohort."
+        None, "The folder of scans. Without it, training makes a synthetic demo cohort.", SCANS
     )
     participants: Path | None = _setting(
-        None, "The table. Unset: participants.tsv, or ABIDE's phenotype file, in dataset_dir."
+        None, "The table. Unset: participants.tsv, or ABIDE's phenotype file, in dataset_dir.", SCANS
     )
-    files: str | None = _setting(None, "A glob that chooses among a participant's files: *task-rest*.")
+    files: str | None = _setting(None, "A glob that chooses among a participant's files: *task-rest*.", SCANS)
     select: str | None = _setting(
-        None, "Conditions that a row of the table must all meet: age >= 18; site != KKI; group in a,b."
+        None, "Conditions that a row of the table must all meet: age >= 18; site != KKI; group in a,b.", SCANS
     )
-    output_dir: Path | None = _setting(None, "Where to write. Unset: a new numbered folder in runs/.")
+    output_dir: Path | None = _setting(
+        None, "Where to write. Unset: a new numbered folder in runs/.", (*SCANS, "export")
+    )
     bundle_root: Path | None = _setting(
-        None, "The run: a folder, hf://owner/name or brain_age. Unset: the config's own run, or this folder."
+        None,
+        "The run: a folder, hf://owner/name or brain_age. Unset: the config's own run, or this folder.",
+        (*APPLYING, "export"),
     )
-    overwrite: bool = _setting(False, "Replace earlier results in output_dir. A run is never replaced.")
-    target: str | None = _setting(None, "The column to predict. Unset: DX_GROUP for ABIDE.")
+    overwrite: bool = _setting(
+        False,
+        "Replace earlier results in output_dir. A run is never replaced.",
+        ("preprocess", "evaluate", "inference", "embed", "saliency"),
+    )
+    target: str | None = _setting(None, "The column to predict. Unset: DX_GROUP for ABIDE.", LEARNING)
     positive_class: str | None = _setting(
-        None, "Which of two classes is positive. Unset: the last in order; 1 for ABIDE."
+        None, "Which of two classes is positive. Unset: the last in order; 1 for ABIDE.", LEARNING
     )
     classes: str | None = _setting(
-        None, "The classes in their order: low,medium,high. Other labels are refused."
+        None, "The classes in their order: low,medium,high. Other labels are refused.", LEARNING
     )
     task: Literal["classification", "regression"] = _setting(
-        "classification", "Whether the target is a class or a number."
+        "classification", "Whether the target is a class or a number.", LEARNING
     )
-    shuffle_labels: bool = _setting(False, "Shuffle the labels between participants, as a check for leaks.")
-    permutations: int = _setting(0, "Repeat the whole job on this many shuffles of the labels.")
-    permutation: int | None = _setting(None, "Run only this one of the permutations: its number from 0.")
+    shuffle_labels: bool = _setting(
+        False, "Shuffle the labels between participants, as a check for leaks.", LEARNING
+    )
+    permutations: int = _setting(0, "Repeat the whole job on this many shuffles of the labels.", LEARNING)
+    permutation: int | None = _setting(
+        None, "Run only this one of the permutations: its number from 0.", LEARNING
+    )
     fit_on: str | None = _setting(
-        None, "Conditions as in select. Only these rows are learnt from, and all are scored: group = control."
+        None,
+        "Conditions as in select. Only these rows are learnt from, and all are scored: group = control.",
+        LEARNING,
     )
     group_by: str | None = _setting(
-        None, "A column, such as the family, whose members share a split and count as one in statistics."
+        None,
+        "A column, such as the family, whose members share a split and count as one in statistics.",
+        (*LEARNING, "evaluate"),
     )
-    covariates: tuple[str, ...] = _setting((), "Columns, such as age,sex,site, that might explain the score.")
+    covariates: tuple[str, ...] = _setting(
+        (), "Columns, such as age,sex,site, that might explain the score.", (*LEARNING, "evaluate")
+    )
     deconfound: bool = _setting(
-        False, "Weigh training participants so that the covariates say nothing about the target."
+        False, "Weigh training participants so that the covariates say nothing about the target.", LEARNING
     )
     harmonise: str | None = _setting(
-        None, "The column of sites or scanners whose effect ComBat removes from the ridge models' features."
+        None,
+        "The column of sites or scanners whose effect ComBat removes from the ridge models' features.",
+        LEARNING,
     )
-    harmonize: str | None = _setting(None, "Another spelling of harmonise.")
+    harmonize: str | None = _setting(None, "Another spelling of harmonise.", LEARNING)
     inputs: str | None = _setting(
-        None, "Named inputs, each a glob or a column of paths: t1=*_T1w.nii.gz; rest=*_timeseries.tsv."
+        None,
+        "Named inputs, each a glob or a column of paths: t1=*_T1w.nii.gz; rest=*_timeseries.tsv.",
+        SCANS,
+        ("multimodal",),
     )
     features: tuple[Path, ...] = _setting(
-        (), "Tables of further numbers for each participant, separated by commas. The first column is the id."
+        (),
+        "Tables of further numbers for each participant, separated by commas. The first column is the id.",
+        RUNNING,
     )
     model: str | None = _setting(
         None,
         "A preset, or one for each input: t1=minit; rest=mhatc. Unset: minit or mhatc_plus; minit_small or "
         "mhatc for the demos; for an input, the one that suits it.",
+        LEARNING,
     )
     backbone: str | None = _setting(
         None,
         "The DINOv2 to use: a Hugging Face name[@revision], a folder, or none. Unset: facebook/dinov2-small.",
+        (*LEARNING, "embed"),
+        VOLUMES,
     )
     pretrained: Path | None = _setting(
-        None, "A run to start from, as in bundle_root, or a checkpoint of the MINiT authors."
+        None, "A run to start from, as in bundle_root, or a checkpoint of the MINiT authors.", LEARNING
     )
-    freeze_encoder: bool = _setting(False, "With pretrained, train the head alone.")
-    epochs: int | None = _setting(None, "Epochs. Unset: the preset's.", least=1)
+    freeze_encoder: bool = _setting(False, "With pretrained, train the head alone.", LEARNING)
+    epochs: int | None = _setting(None, "Epochs. Unset: the preset's.", LEARNING, least=1)
     batch_size: int | None = _setting(
-        None, "Scans in a step, over all processes. Unset: the preset's.", least=1
+        None,
+        "Scans in a step, over all processes. Unset: the preset's.",
+        (*LEARNING, "evaluate", "inference"),
+        least=1,
     )
-    learning_rate: float | None = _setting(None, "The peak learning rate. Unset: the preset's.")
-    weight_decay: float | None = _setting(None, "Decoupled weight decay. Unset: the preset's.")
-    optimizer: Literal["adamw", "sam"] | None = _setting(None, "The optimiser. Unset: the preset's.")
+    learning_rate: float | None = _setting(None, "The peak learning rate. Unset: the preset's.", LEARNING)
+    weight_decay: float | None = _setting(None, "Decoupled weight decay. Unset: the preset's.", LEARNING)
+    optimizer: Literal["adamw", "sam"] | None = _setting(
+        None, "The optimiser. Unset: the preset's.", LEARNING
+    )
     tune: str | None = _setting(
-        None, "Settings to search in each training part: learning_rate=1e-5..1e-3; epochs=10,20. Or paper."
+        None,
+        "Settings to search in each training part: learning_rate=1e-5..1e-3; epochs=10,20. Or paper.",
+        LEARNING,
     )
-    trials: int | None = _setting(None, "The number of settings that tune tries. Unset: 20.", least=2)
-    trial: int | None = _setting(None, "Run only this one of the trials: its number from 0.")
-    augment: bool = _setting(True, "Augment and mix the training batches.")
-    seed: int = _setting(0, "Seeds the weights, sampling and augmentation.")
-    split_seed: int | None = _setting(None, "Seeds the splits and folds. Unset: seed.")
-    splits: Path | None = _setting(None, "A table like a run's splits.tsv, in place of new splits.")
-    folds: int | None = _setting(None, "The number of cross-validation folds: 5 in crossval.", least=2)
-    repeats: int = _setting(1, "Run the cross-validation on this many different splits.", least=1)
+    trials: int | None = _setting(
+        None, "The number of settings that tune tries. Unset: 20.", LEARNING, least=2
+    )
+    trial: int | None = _setting(None, "Run only this one of the trials: its number from 0.", ("train",))
+    augment: bool = _setting(True, "Augment and mix the training batches.", LEARNING)
+    seed: int = _setting(0, "Seeds the weights, sampling and augmentation.", LEARNING)
+    split_seed: int | None = _setting(None, "Seeds the splits and folds. Unset: seed.", LEARNING)
+    splits: Path | None = _setting(
+        None, "A table like a run's splits.tsv, in place of new splits.", ("train",)
+    )
+    folds: int | None = _setting(
+        None, "The number of cross-validation folds: 5 in crossval.", LEARNING, least=2
+    )
+    repeats: int = _setting(
+        1, "Run the cross-validation on this many different splits.", ("crossval",), least=1
+    )
     hold_out: str | None = _setting(
-        None, "A column, such as the site, whose values are left out in turn, in place of folds."
+        None, "A column, such as the site, whose values are left out in turn, in place of folds.", LEARNING
     )
-    fold: str | None = _setting(None, "Train only this fold: its number from 0, or a value of hold_out.")
+    fold: str | None = _setting(
+        None, "Train only this fold: its number from 0, or a value of hold_out.", LEARNING
+    )
     train_config: Path | None = _setting(
-        None, "The config that trains each fold. Unset: train.json beside this one."
+        None, "The config that trains each fold. Unset: train.json beside this one.", ("crossval",)
     )
     resume: bool = _setting(
-        False, "Go on with the work in output_dir, if there is any. On by default in crossval."
+        False, "Go on with the work in output_dir, if there is any. On by default in crossval.", LEARNING
     )
     split: Literal["train", "val", "test", "all"] | None = _setting(
-        None, "Which of the run's participants to use."
+        None, "Which of the run's participants to use.", ("evaluate", "saliency")
     )
-    allow_seen: bool = _setting(False, "Score participants that the run learnt from, which flatters it.")
+    allow_seen: bool = _setting(
+        False, "Score participants that the run learnt from, which flatters it.", ("evaluate",)
+    )
+    allow: tuple[str, ...] = _setting(
+        (), "Refusals to pass over, by the words that their messages give: leaking_feature.", SCANS
+    )
     prevalence: float | None = _setting(
-        None, "Without labels: the positive class's expected share at the site."
+        None, "Without labels: the positive class's expected share at the site.", ("adapt",)
     )
-    device: str | None = _setting(None, "cpu, cuda or cuda:N. Unset: CUDA where there is one.")
-    amp: bool | None = _setting(None, "Mixed precision in training. Unset: on where the hardware has it.")
-    compile: bool = _setting(False, "Train through torch.compile.")
-    accumulation: int = _setting(1, "Parts in which each batch is computed, to save memory.", least=1)
-    checkpointing: bool = _setting(False, "Recompute activations in the backward pass, to save memory.")
+    device: str | None = _setting(None, "cpu, cuda or cuda:N. Unset: CUDA where there is one.", RUNNING)
+    amp: bool | None = _setting(
+        None, "Mixed precision in training. Unset: on where the hardware has it.", LEARNING
+    )
+    compile: bool = _setting(False, "Train through torch.compile.", LEARNING)
+    accumulation: int = _setting(
+        1, "Parts in which each batch is computed, to save memory.", LEARNING, least=1
+    )
+    checkpointing: bool = _setting(
+        False, "Recompute activations in the backward pass, to save memory.", LEARNING
+    )
     runtime: Literal["torch", "onnx", "onnx_int8"] = _setting(
-        "torch", "What runs the network. ONNX Runtime uses the CPU."
+        "torch", "What runs the network. ONNX Runtime uses the CPU.", ("evaluate", "inference")
     )
-    preprocess: Literal["auto", "none"] = _setting("auto", "none for volumes that were prepared elsewhere.")
-    img_size: int = _setting(64, "The side of prepared volumes, in voxels.", least=16)
-    denoise: bool = _setting(True, "Denoise raw scans.")
-    bias_correction: bool = _setting(True, "Correct the bias field of raw scans with N4.")
+    preprocess: Literal["auto", "none"] = _setting(
+        "auto", "none for volumes that were prepared elsewhere.", RUNNING, VOLUMES
+    )
+    img_size: int = _setting(64, "The side of prepared volumes, in voxels.", PREPARING, VOLUMES, least=16)
+    denoise: bool = _setting(True, "Denoise raw scans.", PREPARING, VOLUMES)
+    bias_correction: bool = _setting(True, "Correct the bias field of raw scans with N4.", PREPARING, VOLUMES)
     atlas: Path | None = _setting(
-        None, "A label image: needed for BOLD images, for figures on a brain, and to rank regions."
+        None,
+        "A label image: needed for BOLD images, for figures on a brain, and to rank regions.",
+        SCANS,
+        SERIES,
     )
-    atlases: str | None = _setting(None, "An atlas for each input: cc200=CC200.nii.gz; ho=HO.nii.gz.")
+    atlases: str | None = _setting(
+        None, "An atlas for each input: cc200=CC200.nii.gz; ho=HO.nii.gz.", SCANS, ("multimodal",)
+    )
     atlas_labels: Path | None = _setting(
-        None, "A table of index, name and optionally network. Unset: the run's, or one beside the atlas."
+        None,
+        "A table of index, name and optionally network. Unset: the run's, or one beside the atlas.",
+        (*LEARNING, "saliency"),
+        ("minit", "mhatc"),
     )
     confounds: tuple[str, ...] = _setting(
         ("motion", "high_pass", "wm_csf"),
         "fMRIPrep confounds to regress out, as nilearn's strategies, or none.",
+        PREPARING,
+        SERIES,
     )
     transpose: bool | None = _setting(
-        None, "The rows of the time series files are regions, not time points. Unset: false, or the run's."
+        None,
+        "The rows of the time series files are regions, not time points. Unset: false, or the run's.",
+        SCANS,
+        SERIES,
     )
     workers: int | None = _setting(
-        None, "Preprocessing processes. Unset: one for each core, up to 8.", least=1
+        None, "Preprocessing processes. Unset: one for each core, up to 8.", SCANS, least=1
     )
     cache_dir: Path | None = _setting(
-        None, "The cache. Unset: $NEUROTX_CACHE, or else ~/.cache/monai_neurotx."
+        None, "The cache. Unset: $NEUROTX_CACHE, or else ~/.cache/monai_neurotx.", SCANS
     )
     method: Literal["gradients", "rollout"] = _setting(
-        "gradients", "Class-specific integrated gradients, or attention rollout."
+        "gradients", "Class-specific integrated gradients, or attention rollout.", ("saliency",), VOLUMES
     )
     views: tuple[str, ...] = _setting(
-        (), "Which to write: voxels, tissue_maps or dino; correlation; and with a run, network. Unset: all."
+        (),
+        "Which to write: voxels, tissue_maps or dino; correlation; and with a run, network. Unset: all.",
+        ("embed",),
     )
     shuffled_run: Path | None = _setting(
-        None, "The same job trained with shuffle_labels, whose maps are drawn and compared with the run's."
+        None,
+        "The same job trained with shuffle_labels, whose maps are drawn and compared with the run's.",
+        ("saliency",),
     )
-    raw_grid: bool = _setting(False, "Also write each map on its raw scan's grid.")
+    raw_grid: bool = _setting(False, "Also write each map on its raw scan's grid.", ("saliency",), VOLUMES)
 
     @staticmethod
     def read(bundle: str, job: str, given: Mapping[str, Any]) -> "Settings":
@@ -197,6 +288,8 @@ class Setting(NamedTuple):
     kind: type | tuple[str, ...]
     meaning: str
     least: float = 0
+    jobs: tuple[str, ...] = ()
+    bundles: tuple[str, ...] = ()
 
 
 def _kind(annotation: Any) -> type | tuple[str, ...]:
@@ -216,6 +309,12 @@ def defaults(*names: str) -> dict[str, Any]:
     return {name: ",".join(v) or None if isinstance(v, tuple) else v for name, v in values.items()}
 
 
+def job_defaults(bundle: str, job: str) -> dict[str, Any]:
+    """The settings of one config."""
+    names = (name for name, s in SETTINGS.items() if job in s.jobs and bundle in (s.bundles or [bundle]))
+    return defaults(*names)
+
+
 def default_cache_dir() -> Path:
     return Path(os.environ.get("NEUROTX_CACHE") or "~/.cache/monai_neurotx").expanduser()
 
@@ -224,7 +323,7 @@ def convert(name: str, value: Any) -> Any:
     """A value from a config or the command line, in its setting's type."""
     if value is None:
         return None
-    kind, _, least = SETTINGS[name]
+    kind, least = SETTINGS[name].kind, SETTINGS[name].least
     if name in _BY_INPUT and isinstance(value, Mapping):
         return as_text(name, value)
     if hasattr(value, "__len__") and not isinstance(value, str | list | tuple):

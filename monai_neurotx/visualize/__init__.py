@@ -1,1 +1,1 @@
-"""Released import paths. The figures are in `reporting`, and the attributions in `explain`."""
+"""Saliency maps of any network, for your own pipelines."""

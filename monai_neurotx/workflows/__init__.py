@@ -17,14 +17,6 @@ from monai_neurotx.workflows.multimodal.preprocessing import run_multimodal_prep
 from monai_neurotx.workflows.multimodal.saliency import run_multimodal_saliency
 from monai_neurotx.workflows.multimodal.training import run_multimodal_training
 from monai_neurotx.workflows.preprocessing import run_preprocessing
-from monai_neurotx.workflows.released import (
-    CrossValidation,
-    Evaluation,
-    Inference,
-    Preprocessing,
-    Saliency,
-    Training,
-)
 from monai_neurotx.workflows.saliency import run_saliency
 from monai_neurotx.workflows.training import run_training
 
@@ -32,12 +24,6 @@ __all__ = [
     "AppliedCohort",
     "AppliedInputs",
     "ChosenPreset",
-    "CrossValidation",
-    "Evaluation",
-    "Inference",
-    "Preprocessing",
-    "Saliency",
-    "Training",
     "TrainingCohort",
     "initialize",
     "network_of",

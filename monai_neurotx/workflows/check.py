@@ -4,7 +4,8 @@ from collections import Counter
 from dataclasses import replace
 
 from monai_neurotx.bundle.preset import ChosenPreset
-from monai_neurotx.bundle.training_cohort import TrainingCohort, check_study
+from monai_neurotx.bundle.study import check_study
+from monai_neurotx.bundle.training_cohort import TrainingCohort
 from monai_neurotx.data.study.splits import SPLITS
 from monai_neurotx.modalities import kind_of
 from monai_neurotx.utils.errors import InputError

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from monai_neurotx.bundle.config import Config
-from monai_neurotx.bundle.training_cohort import Study, prepare_study, split_seed
+from monai_neurotx.bundle.study import Study, prepare_study, split_seed
 from monai_neurotx.engines.distributed import join, on_main, say, share_out
 from monai_neurotx.engines.sharing import together
 from monai_neurotx.runs.output import OutputFolder, check_foldable

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from monai_neurotx.bundle.training_cohort import check_study, prepare_study
+from monai_neurotx.bundle.study import check_study, prepare_study
 from monai_neurotx.utils.settings import Settings
 
 

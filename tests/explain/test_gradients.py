@@ -6,9 +6,9 @@ import torch.nn.functional as F
 from torch import nn
 
 from monai_neurotx.data.demo import planted_ball
-from monai_neurotx.explain.gradients import integrated_gradients, volume_saliency
 from monai_neurotx.networks import create_network
 from monai_neurotx.transforms.template import load_template
+from monai_neurotx.visualize.saliency import integrated_gradients, volume_saliency
 
 FIRST, SECOND = np.s_[1:4, 1:4, 1:4], np.s_[8:11, 5:8, 2:5]
 SHAPE = (12, 10, 6)

@@ -19,11 +19,11 @@ from scipy.io import netcdf_file
 from scipy.spatial.transform import Rotation
 
 from monai_neurotx.data.study.cohort import read_cohort
+from monai_neurotx.data.t1_pipeline import T1Pipeline
 from monai_neurotx.io.volumes import check_volume, lacks_sides, read_volume, write_volume
 from monai_neurotx.modalities.volumes.dicom import kind_of_series
 from monai_neurotx.modalities.volumes.discovery import find_volumes
 from monai_neurotx.modalities.volumes.modality import Volumes
-from monai_neurotx.modalities.volumes.pipeline import T1Pipeline
 from monai_neurotx.utils.errors import InputError
 
 VOXELS = np.random.default_rng(0).integers(1, 1000, (14, 16, 9)).astype(np.int16)

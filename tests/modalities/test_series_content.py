@@ -16,10 +16,10 @@ import psutil
 import pytest
 
 import monai_neurotx as ntx
+from monai_neurotx.data.series_pipeline import SeriesPipeline
 from monai_neurotx.data.study.cohort import Cohort, Scan
 from monai_neurotx.io.volumes import check_volume
 from monai_neurotx.modalities import Series
-from monai_neurotx.modalities.series.pipeline import SeriesPipeline
 from monai_neurotx.transforms import ExtractTimeSeries, LoadTimeSeries
 from monai_neurotx.transforms.series_extraction import load_atlas
 from monai_neurotx.utils.errors import InputError

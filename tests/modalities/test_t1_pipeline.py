@@ -10,8 +10,8 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from monai_neurotx.data.preparation import prepare
-from monai_neurotx.modalities.volumes.pipeline import T1Pipeline, to_raw_grid
-from monai_neurotx.modalities.volumes.preview import write_preview
+from monai_neurotx.data.t1_pipeline import T1Pipeline, to_raw_grid
+from monai_neurotx.data.t1_preview import write_preview
 from monai_neurotx.transforms.template import load_template, template_grid
 from monai_neurotx.utils.errors import InputError
 

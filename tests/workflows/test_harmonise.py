@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import monai_neurotx as ntx
-from monai_neurotx.modalities.series.demo import write_synthetic_series
+from monai_neurotx.data.demo import write_synthetic_series
 from monai_neurotx.utils.errors import InputError
 
 

@@ -15,7 +15,7 @@ import torch
 
 import monai_neurotx as ntx
 from monai_neurotx.apps.label.workspace import Workspace
-from monai_neurotx.modalities.multimodal.demo import write_synthetic_inputs
+from monai_neurotx.data.demo import write_synthetic_inputs
 from monai_neurotx.modalities.multimodal.modality import Multimodal
 from monai_neurotx.networks.blocks.dino import REVISIONS
 from monai_neurotx.utils.errors import InputError

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import monai_neurotx as ntx
-from monai_neurotx.modalities.multimodal.demo import write_synthetic_inputs
+from monai_neurotx.data.demo import write_synthetic_inputs
 from monai_neurotx.utils.errors import InputError
 
 INPUTS = {"t1": "*_T1w.nii.gz", "rest": "*_timeseries.npy"}

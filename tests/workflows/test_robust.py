@@ -8,8 +8,7 @@ import pandas as pd
 import pytest
 
 import monai_neurotx as ntx
-from monai_neurotx.data.demo import write_synthetic_volumes
-from monai_neurotx.modalities.volumes.demo import planted_ball
+from monai_neurotx.data.demo import planted_ball, write_synthetic_volumes
 from monai_neurotx.networks import MINiTRobust
 from monai_neurotx.runs.run import ERRORS
 from monai_neurotx.utils.arrays import load_arrays

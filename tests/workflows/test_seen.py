@@ -10,8 +10,8 @@ import pytest
 from nibabel.orientations import axcodes2ornt
 
 from monai_neurotx.data.demo import write_synthetic_series, write_synthetic_volumes
+from monai_neurotx.data.series_pipeline import sketch_series
 from monai_neurotx.data.study.sketches import is_sketch, same_scans
-from monai_neurotx.modalities.series.pipeline import sketch_series
 from monai_neurotx.modalities.volumes.identity import sketch_volume
 from monai_neurotx.utils.errors import InputError
 

@@ -7,11 +7,11 @@ from typing import Any
 
 from monai_neurotx.data.phenotypes.features import FeatureTables
 from monai_neurotx.data.prepared import PreparedDataset
+from monai_neurotx.data.series_pipeline import is_image
 from monai_neurotx.data.study.cohort import Scan
 from monai_neurotx.modalities.base import Modality
 from monai_neurotx.modalities.multimodal.finding import ALIGNED, SERIES, T1W, TABLE
 from monai_neurotx.modalities.series.modality import Series
-from monai_neurotx.modalities.series.pipeline import is_image
 from monai_neurotx.modalities.volumes.aligned import AlignedVolumes
 from monai_neurotx.modalities.volumes.modality import Volumes
 from monai_neurotx.networks.presets import PRESETS

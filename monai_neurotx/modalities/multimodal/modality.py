@@ -8,13 +8,12 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
+from monai_neurotx.data.demo import cached_demo, write_synthetic_inputs
 from monai_neurotx.data.items import Load
 from monai_neurotx.data.study.cohort import Cohort, Scan
 from monai_neurotx.data.study.visits import Visit, files_of, scans_of, visits_of, who_has_what
 from monai_neurotx.members.base import Member
 from monai_neurotx.modalities.base import Modality
-from monai_neurotx.modalities.demo import cached_demo
-from monai_neurotx.modalities.multimodal import demo
 from monai_neurotx.modalities.multimodal.finding import ALIGNED, T1W
 from monai_neurotx.modalities.multimodal.gathering import gather
 from monai_neurotx.modalities.multimodal.inputs import Input, choose_models
@@ -27,6 +26,8 @@ from monai_neurotx.utils.errors import InputError
 from monai_neurotx.utils.settings import Settings
 
 VERSION = 1
+DEMO_INPUTS = "t1=t1; rest=rest"
+DEMO_MODELS = "t1=intensity_ridge"
 FEWEST_TELLING = 5  # numbers in a table's row, for it to be known again in another cohort
 
 
@@ -58,9 +59,9 @@ class Multimodal(Modality):
     @classmethod
     def for_folder(cls, settings: Settings, root: Path) -> Self:
         if settings.dataset_dir is None:
-            if settings.inputs not in (None, demo.INPUTS):
+            if settings.inputs not in (None, DEMO_INPUTS):
                 raise InputError("inputs is set, but dataset_dir is not. Set it to the folder of scans.")
-            settings = replace(settings, inputs=demo.INPUTS, model=settings.model or demo.MODELS)
+            settings = replace(settings, inputs=DEMO_INPUTS, model=settings.model or DEMO_MODELS)
         return cls(settings)
 
     def for_new_scans(self, settings: Settings) -> Self:
@@ -68,7 +69,7 @@ class Multimodal(Modality):
 
     @classmethod
     def demo(cls, cache_dir: Path) -> Path:
-        return cached_demo(cls.bundle, cache_dir, demo.write_synthetic_inputs)
+        return cached_demo(cls.bundle, cache_dir, write_synthetic_inputs)
 
     def record(self) -> dict[str, Any]:
         return {"version": VERSION}

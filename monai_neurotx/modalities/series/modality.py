@@ -9,9 +9,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from monai_neurotx.data.demo import cached_demo, write_synthetic_series
 from monai_neurotx.data.layouts.discovery import Found
 from monai_neurotx.data.preparation import known_version, prepare_scans
 from monai_neurotx.data.prepared import ATLAS, PreparedDataset
+from monai_neurotx.data.series_pipeline import VERSION, SeriesPipeline, is_image, sketch_series
 from monai_neurotx.data.study.cohort import Cohort, Scan
 from monai_neurotx.io.bold import check_space, space_in_doubt
 from monai_neurotx.io.series import SERIES_SUFFIXES
@@ -19,7 +21,6 @@ from monai_neurotx.members.base import Member
 from monai_neurotx.members.ridge import Ridge
 from monai_neurotx.members.tangent import TangentRidge
 from monai_neurotx.modalities.base import Modality
-from monai_neurotx.modalities.demo import cached_demo
 from monai_neurotx.modalities.scans import Failures
 from monai_neurotx.modalities.series import saliency, sites
 from monai_neurotx.modalities.series.agreement import difference, other_regions, same_atlas
@@ -29,11 +30,9 @@ from monai_neurotx.modalities.series.atlas_names import (
     name_atlases,
     trained_atlas,
 )
-from monai_neurotx.modalities.series.demo import write_synthetic_series
 from monai_neurotx.modalities.series.discovery import find_series
 from monai_neurotx.modalities.series.export import write_series
 from monai_neurotx.modalities.series.methods import methods
-from monai_neurotx.modalities.series.pipeline import VERSION, SeriesPipeline, is_image, sketch_series
 from monai_neurotx.modalities.series.regions import check_labels, keep_labels
 from monai_neurotx.modalities.series.supply import carpet, supply
 from monai_neurotx.modalities.series.wiring import WIRING

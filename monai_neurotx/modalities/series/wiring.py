@@ -1,10 +1,6 @@
 """What is particular to the configs of the `mhatc` bundle."""
 
 from monai_neurotx.modalities.base import Wiring
-from monai_neurotx.utils.settings import defaults
-
-_PREPARING = defaults("atlas", "confounds") | {"transpose": False}
-_READING = defaults("atlas", "transpose")
 
 WIRING = Wiring(
     preprocessing=[
@@ -30,14 +26,7 @@ WIRING = Wiring(
         "spatial_shape": ["16*n"],
         "channel_def": {"0": "first region of the atlas"},
     },
-    settings={
-        "preprocess": _PREPARING,
-        "train": _PREPARING | defaults("atlas_labels"),
-        "evaluate": _READING,
-        "inference": _READING,
-        "embed": _READING | defaults("confounds"),
-        "saliency": _READING | defaults("atlas_labels"),
-    },
+    settings={job: {"transpose": False} for job in ("preprocess", "train")},
     train={
         "crop": {
             "_target_": "monai_neurotx.transforms.RandTimeCropd",

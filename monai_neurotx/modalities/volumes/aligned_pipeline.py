@@ -11,9 +11,9 @@ from sklearn.metrics import mutual_info_score
 
 from monai_neurotx.data.preparation import known_version
 from monai_neurotx.data.study.cohort import Scan
+from monai_neurotx.data.t1_pipeline import T1Pipeline
+from monai_neurotx.data.t1_preview import write_preview
 from monai_neurotx.io.volumes import read_volume, volume_files, write_volume
-from monai_neurotx.modalities.volumes.pipeline import T1Pipeline
-from monai_neurotx.modalities.volumes.preview import write_preview
 from monai_neurotx.transforms._grids import repack, resample, resample_cubic, unpack
 from monai_neurotx.transforms._rigid import align_rigidly
 from monai_neurotx.transforms.bias_field import N4BiasCorrection

@@ -10,23 +10,22 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from monai_neurotx.data.demo import cached_demo, write_synthetic_volumes
 from monai_neurotx.data.preparation import prepare_scans
 from monai_neurotx.data.prepared import PreparedDataset
 from monai_neurotx.data.study.cohort import Cohort, Scan
+from monai_neurotx.data.t1_pipeline import T1Pipeline
+from monai_neurotx.data.t1_quality import check_field_of_view
 from monai_neurotx.io.volumes import SUFFIXES, lacks_sides, volume_grid, write_volume
 from monai_neurotx.members.base import Member
 from monai_neurotx.members.ridge import Ridge
 from monai_neurotx.modalities.base import Modality
-from monai_neurotx.modalities.demo import cached_demo
 from monai_neurotx.modalities.figures import Overlay
 from monai_neurotx.modalities.scans import Failures
 from monai_neurotx.modalities.volumes import saliency
-from monai_neurotx.modalities.volumes.demo import write_synthetic_volumes
 from monai_neurotx.modalities.volumes.discovery import find_volumes
 from monai_neurotx.modalities.volumes.identity import identify, sketch_volume
 from monai_neurotx.modalities.volumes.methods import methods
-from monai_neurotx.modalities.volumes.pipeline import T1Pipeline
-from monai_neurotx.modalities.volumes.quality import check_field_of_view
 from monai_neurotx.modalities.volumes.review import add_measures, review
 from monai_neurotx.modalities.volumes.supply import middle_slices, supply
 from monai_neurotx.modalities.volumes.wiring import WIRING

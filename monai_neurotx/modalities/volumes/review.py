@@ -7,8 +7,8 @@ from contextlib import suppress
 import numpy as np
 
 from monai_neurotx.data.study.cohort import Cohort, Scan
+from monai_neurotx.data.t1_quality import MEASURES, write_measures
 from monai_neurotx.io.volumes import read_volume
-from monai_neurotx.modalities.volumes.quality import MEASURES, write_measures
 from monai_neurotx.utils.errors import InputError
 from monai_neurotx.utils.files import read_json
 from monai_neurotx.utils.progress import progress

@@ -15,9 +15,9 @@ from torch import Tensor, nn
 from monai_neurotx.data.items import Load
 from monai_neurotx.data.study.cohort import Scan
 from monai_neurotx.data.study.splits import evenly
+from monai_neurotx.data.t1_pipeline import to_raw_grid
 from monai_neurotx.engines.distributed import say
 from monai_neurotx.engines.weights import device_of
-from monai_neurotx.explain.gradients import STEPS, signed_saliency, volume_saliency
 from monai_neurotx.explain.groups import Group, shared_total
 from monai_neurotx.explain.patterns import pattern_of
 from monai_neurotx.explain.peaks import find_peaks
@@ -26,7 +26,6 @@ from monai_neurotx.io.tables import write_table
 from monai_neurotx.io.volumes import read_volume, write_volume
 from monai_neurotx.modalities.figures import Explainer, figure_title, patterns_of, signed_scale
 from monai_neurotx.modalities.volumes.atlas import Atlas
-from monai_neurotx.modalities.volumes.pipeline import to_raw_grid
 from monai_neurotx.reporting.figures import SHARE, draw_volume
 from monai_neurotx.runs.run import Run
 from monai_neurotx.transforms.template import load_template, template_grid
@@ -34,6 +33,7 @@ from monai_neurotx.utils.arrays import Arrays, load_arrays, save_arrays
 from monai_neurotx.utils.errors import InputError
 from monai_neurotx.utils.files import safe_name
 from monai_neurotx.utils.settings import Settings
+from monai_neurotx.visualize.saliency import STEPS, signed_saliency, volume_saliency
 
 REFERENCE = "models/reference.npz"
 REFERENCE_SCANS = 100

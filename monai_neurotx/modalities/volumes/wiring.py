@@ -3,9 +3,6 @@
 from monai_neurotx.modalities.base import Wiring
 from monai_neurotx.utils.settings import defaults
 
-_PREPARING = defaults("img_size", "denoise", "bias_correction")
-_READING = defaults("preprocess")
-
 WIRING = Wiring(
     preprocessing=[
         {"_target_": "monai_neurotx.data.ReadVolumed", "keys": "image"},
@@ -20,14 +17,7 @@ WIRING = Wiring(
         "references": ["Singla et al., Multiple Instance Neuroimage Transformer (2022)"],
     },
     image={"modality": "MRI", "spatial_shape": [64, 64, 64], "channel_def": {"0": "T1w brain"}},
-    settings={
-        "preprocess": _PREPARING,
-        "train": defaults("backbone") | _READING | _PREPARING,
-        "evaluate": _READING,
-        "inference": _READING,
-        "embed": defaults("backbone") | _READING | _PREPARING,
-        "saliency": _READING | defaults("method", "raw_grid", "atlas", "atlas_labels"),
-    },
+    settings=dict.fromkeys(("train", "crossval", "saliency"), defaults("atlas")),
     train={
         "augmentation": [
             "$data.AugmentVolumes(**@recipe.augmentation)",

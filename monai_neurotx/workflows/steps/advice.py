@@ -3,7 +3,7 @@
 import shlex
 from pathlib import Path
 
-from monai_neurotx.bundle.training_cohort import Study
+from monai_neurotx.bundle.study import Study
 from monai_neurotx.reporting.headline import FEW_PARTICIPANTS
 from monai_neurotx.utils.settings import Settings
 

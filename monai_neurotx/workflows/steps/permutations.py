@@ -17,7 +17,7 @@ import numpy as np
 from monai.utils import set_determinism
 
 from monai_neurotx.bundle.config import Config
-from monai_neurotx.bundle.training_cohort import Study
+from monai_neurotx.bundle.study import Study
 from monai_neurotx.engines.distributed import on_main, say, share_out
 from monai_neurotx.evaluation.scores import Scores
 from monai_neurotx.evaluation.significance import merit, share_as_good

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from monai_neurotx.bundle.training_cohort import Study
+from monai_neurotx.bundle.study import Study
 from monai_neurotx.engines.distributed import say
 from monai_neurotx.evaluation.metrics import mean_of_folds
 from monai_neurotx.evaluation.scores import Scores, pool

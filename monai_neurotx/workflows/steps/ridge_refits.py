@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from monai_neurotx.bundle.config import Config
-from monai_neurotx.bundle.training_cohort import Study
+from monai_neurotx.bundle.study import Study
 from monai_neurotx.members.linear.refits import Refits, Split
 from monai_neurotx.members.linear.rows import Rows
 from monai_neurotx.members.linear.solvers import EXACT_ROWS

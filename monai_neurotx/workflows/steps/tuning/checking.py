@@ -8,7 +8,8 @@ from typing import Any
 
 from monai_neurotx.bundle.config import Config
 from monai_neurotx.bundle.preset import CREATE, ChosenPreset
-from monai_neurotx.bundle.training_cohort import Study, TrainingCohort
+from monai_neurotx.bundle.study import Study
+from monai_neurotx.bundle.training_cohort import TrainingCohort
 from monai_neurotx.networks.arguments import default_arguments
 from monai_neurotx.networks.presets import PRESETS
 from monai_neurotx.utils.errors import InputError, refuse, unknown_name, unwrapped

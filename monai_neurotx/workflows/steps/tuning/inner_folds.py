@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from monai_neurotx.bundle.training_cohort import Study
+from monai_neurotx.bundle.study import Study
 from monai_neurotx.data.study.cohort import twins
 from monai_neurotx.data.study.splits import make_folds, split_participants
 from monai_neurotx.runs.run import Run

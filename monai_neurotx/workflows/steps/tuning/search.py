@@ -14,7 +14,7 @@ from typing import Any
 from ignite import distributed as idist
 
 from monai_neurotx.bundle.config import Config
-from monai_neurotx.bundle.training_cohort import Study, split_seed
+from monai_neurotx.bundle.study import Study, split_seed
 from monai_neurotx.engines.distributed import each_alone, is_main, on_main, say
 from monai_neurotx.engines.forecast import spoken
 from monai_neurotx.reporting.tuning import shown_settings

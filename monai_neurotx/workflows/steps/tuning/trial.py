@@ -15,7 +15,7 @@ from ignite.engine import Engine, Events
 from monai.utils import set_determinism
 
 from monai_neurotx.bundle.config import Config
-from monai_neurotx.bundle.training_cohort import Study
+from monai_neurotx.bundle.study import Study
 from monai_neurotx.engines.step import Diverged
 from monai_neurotx.evaluation.metrics import metrics
 from monai_neurotx.members.restoring import trainable

@@ -11,7 +11,7 @@ from monai.data import MetaTensor
 from nibabel.affines import apply_affine, voxel_sizes
 from scipy import ndimage
 
-from monai_neurotx.modalities.volumes.preview import SLICES, write_slices
+from monai_neurotx.data.t1_preview import SLICES, write_slices
 from monai_neurotx.transforms._grids import unpack
 from monai_neurotx.utils.errors import InputError
 from monai_neurotx.utils.files import write_json

@@ -1,0 +1,98 @@
+"""The scans that a finished run is applied to: read, checked and prepared as its own were."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from monai_neurotx.bundle.cohorts import open_cohort
+from monai_neurotx.bundle.features import check_features
+from monai_neurotx.bundle.seen_participants import recall
+from monai_neurotx.data.phenotypes.target import check_codes, label_scans
+from monai_neurotx.data.phenotypes.units import check_unit
+from monai_neurotx.data.study.batches import assign_known_batches
+from monai_neurotx.data.study.cohort import Cohort, copies
+from monai_neurotx.modalities import Failures, Modality
+from monai_neurotx.runs.run import TABLE, Run
+from monai_neurotx.runs.seen_participants import UNSEEN, seen_as
+from monai_neurotx.utils.errors import InputError, refuse
+from monai_neurotx.utils.settings import Settings
+
+
+class Opened(NamedTuple):
+    """`seen` are the participants that the run learnt from."""
+
+    cohort: Cohort
+    failures: Failures
+    seen: list[str]
+
+
+def _training_dataset(settings: Settings, run: Run, modality: Modality) -> tuple[Path, Path | None]:
+    """The folder and the table that the run was trained on."""
+    trained = run.record.settings
+    if run.record.exported:
+        raise InputError("An exported run has no scans of its own. Set dataset_dir.")
+    if run.record.downloaded:
+        raise InputError("A downloaded run has no scans of its own. Set dataset_dir.")
+    if run.record.folds and settings.split != "all":
+        raise InputError("A cross-validation has scored its own cohort. Set dataset_dir to other scans.")
+    if trained["dataset_dir"] is None:
+        return modality.demo(settings.cache), None
+    root = Path(str(run.record.dataset_dir))
+    if not root.exists():
+        raise InputError(
+            f"The run's dataset is no longer in {root}. Set dataset_dir to it, and split to test."
+        )
+    table = run.path / TABLE if (run.path / TABLE).is_file() else trained["participants"]
+    return root, settings.participants or (Path(table) if table else None)
+
+
+def _read(settings: Settings, run: Run, modality: Modality) -> tuple[Cohort, str | None]:
+    """The cohort as its table has it, and the split that is wanted of it."""
+    if settings.dataset_dir:
+        # A table that was named says who belongs to a site.
+        unlisted = not (settings.job == "evaluate" or (settings.job == "adapt" and settings.participants))
+        root, table = settings.dataset_dir, settings.participants
+        return open_cohort(settings, modality, root, table, unlisted=unlisted, run=run), settings.split
+    if "split" not in settings.names:
+        raise InputError("Set dataset_dir to a folder of scans, or to one scan.")
+    cohort = open_cohort(settings, modality, *_training_dataset(settings, run, modality), run=run)
+    split = settings.split or "test"
+    # By id first, so that scans which are not wanted need no preprocessing.
+    known = zip(cohort.scans, run.splits_of(cohort.scans, cohort.root), strict=True)
+    cohort.scans = [scan for scan, role in known if role and split in (role, "all")]
+    if run.record.settings["shuffle_labels"] and cohort.table:
+        labels = {row["participant_id"]: row["label"] for row in run.rows}
+        for scan in cohort.scans:
+            scan.row = {**scan.row, run.target.column: labels.get(scan.participant, "")}
+    return cohort, split
+
+
+def open_scans(settings: Settings, run: Run, modality: Modality) -> Opened:
+    """Those that a job's settings name, or else the run's own."""
+    evaluates, adapts = settings.job == "evaluate", settings.job == "adapt"
+    if not run.record.inputs and settings.job != "embed":  # a saliency map can be made without them, too
+        check_features(run, settings.features, settings.job != "saliency" and bool(settings.dataset_dir))
+    cohort, split = _read(settings, run, modality)
+    label_scans(cohort, run.target, required=evaluates, used=adapts)
+    if (evaluates or adapts) and settings.dataset_dir and not run.target.classes:
+        column = (cohort.table and cohort.table.find(run.target.column)) or run.target.column
+        check_unit(cohort, column, run.record.found.get("target_unit"), run.target.mean, run.target.spread)
+        check_codes(cohort, column)
+    if evaluates:
+        modality.check(cohort)
+    refuse(cohort.problems, f"Cannot use the cohort in {cohort.root}")
+    if run.record.harmonised and settings.job != "embed":
+        assign_known_batches(cohort, run.record.harmonised, adapts)
+    failures = modality.prepare_alike(cohort, settings.cache, settings.workers, run)
+    if evaluates or all(scan.source in failures for scan in cohort.scans):
+        refuse([*failures.values(), *copies(cohort)], "Cannot use these scans")
+    if evaluates or adapts or split:
+        recall(run, cohort, modality, settings)
+    known = zip(cohort.scans, run.splits_of(cohort.scans, cohort.root), strict=True)
+    kept = [
+        (scan, role) for scan, role in known if scan.source not in failures and split in (None, "all", role)
+    ]
+    if not kept:
+        root = settings.bundle_root or run.path
+        raise InputError(f"None of the scans in {cohort.root} is in the {split} split of {root}.")
+    cohort.scans = [scan for scan, _ in kept]
+    return Opened(cohort, failures, seen_as(run.rows, [scan for scan, role in kept if role not in UNSEEN]))
