@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from monai_neurotx.data.checks.findings import Findings
 from monai_neurotx.data.layouts.discovery import Found, counted, is_dangling, listing, not_fetched
 from monai_neurotx.data.layouts.matching import Matching
 from monai_neurotx.data.layouts.names import description, session_of
@@ -50,6 +51,8 @@ class Scan:
     batch: Batch | None = None
     years: float | None = None  # when it was taken, by a clock that its participant's other scans share
     inputs_used: tuple[str, ...] = ()  # in a multimodal cohort, the names of those that it has
+    withheld: str | None = None  # why it gets no result
+    seen: bool | None = None  # whether the run that is applied to it learnt from its participant
 
     def parts(self) -> list["Scan"]:
         """The files that it consists of."""
@@ -89,24 +92,19 @@ class Scan:
 
 
 @dataclass
-class Cohort:
-    """`excluded` pairs an id with the reason. `problems` gathers faults, to be reported all at once.
+class Cohort(Findings):
+    """`excluded` pairs an id with the reason. `notes` tell on the console how the folder was read.
 
     `found` counts by kind the files that were `chosen` and `passed_over`, and lists the BIDS `entities` that
-    all the chosen share. `warnings` go into the results, which may be handed on, so they name nobody.
+    all the chosen share.
     """
 
     root: Path
     table: Table | None = None
     scans: list[Scan] = field(default_factory=list)
     excluded: list[tuple[str, str]] = field(default_factory=list)
-    problems: list[str] = field(default_factory=list)
     found: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-
-    def warn(self, *lines: str) -> None:
-        self.warnings += [line for line in lines if line not in self.warnings]
 
     @property
     def is_abide(self) -> bool:
@@ -212,7 +210,7 @@ def _cohort(root: Path, table: Table | None, matching: Matching) -> Cohort:
         "passed_over": counted(found.passed.values()),
         "entities": sorted(shared),
     }
-    cohort = Cohort(root, table, scans, matching.excluded, matching.problems, counts, matching.notes)
+    cohort = Cohort(root, table, scans, matching.excluded, counts, matching.notes, problems=matching.problems)
     owners = defaultdict(list)
     for scan in scans:
         owners[scan.source.resolve()].append(scan.participant)

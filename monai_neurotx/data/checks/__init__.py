@@ -1,0 +1,1 @@
+"""Checks that act. Each mends, refuses, withholds or notes."""
