@@ -1,11 +1,11 @@
-"""Reading and writing volumes: NIfTI, MGH, Analyze and MINC with nibabel, NRRD and DICOM with ITK."""
+"""Reading and writing volumes: NIfTI, MGH, Analyze and MINC with nibabel, NRRD and DICOM with SimpleITK."""
 
 import math
 import os
 import re
 import warnings
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, cast
@@ -25,9 +25,8 @@ from nibabel.spatialimages import HeaderDataError
 from monai_neurotx.utils.errors import InputError, some
 from monai_neurotx.utils.files import atomic
 
-__all__ = ["MAX_VOXELS", "SUFFIXES", "check_volume", "read_volume", "write_volume"]
-
 SUFFIXES = (".nii", ".nii.gz", ".mgz", ".mgh", ".nrrd", ".mnc", ".mnc.gz")
+PAIR_SUFFIXES = (".img", ".img.gz", ".hdr", ".hdr.gz")  # of Analyze and NIfTI
 MAX_VOXELS = 512**3
 MM_PER_UNIT = {1: 1000.0, 3: 0.001}  # NIfTI's codes for metres and microns
 DICOM_TAGS = {
@@ -35,12 +34,14 @@ DICOM_TAGS = {
     "modality": "0008|0060",
     "description": "0008|103e",
     "patient": "0010|0020",
+    "agent": "0018|0010",
     "protocol": "0018|1030",
     "study": "0020|000d",
     "series": "0020|000e",
+    "frames": "0028|0008",
 }
 LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
-# What nibabel and gzip raise for a damaged file. ITK raises RuntimeError.
+# What nibabel and gzip raise for a damaged file. SimpleITK raises RuntimeError.
 DAMAGE = (
     ImageFileError,
     HeaderDataError,
@@ -53,6 +54,7 @@ DAMAGE = (
     TypeError,
     KeyError,
     IndexError,
+    RuntimeError,
 )
 
 
@@ -64,22 +66,18 @@ class _Opened(NamedTuple):
     load: Callable[[], np.ndarray]
 
 
-def check_volume(path: Path) -> None:
-    """Raise the `InputError` that `read_volume` would, for every fault that shows without the voxels.
-
-    A blank image, and damage inside the voxel data, show only on reading.
-    """
-    volume_grid(Path(path))
-
-
 def volume_grid(path: Path) -> tuple[tuple[int, ...], np.ndarray]:
-    """The shape and the affine, from the header alone and with the checks of `check_volume`."""
+    """The shape and the affine, from the header alone.
+
+    Raises:
+        InputError: as `read_volume`, for every fault that shows without the voxels.
+    """
     with _reading(path):
         return _open(path)[:2]
 
 
 def read_volume(path: Path) -> MetaTensor:
-    """Read a NIfTI, MGH, NRRD, MINC or Analyze file, or a folder of DICOM slices, in its stored axis order.
+    """Read a NIfTI, MGH, NRRD, MINC, Analyze or DICOM file, or a folder of slices, in its own axis order.
 
     Returns:
         (1, X, Y, Z) float32, with the affine to RAS mm. NaN and infinite voxels become background
@@ -117,10 +115,7 @@ def _c_ordered(volume: np.ndarray, dtype: type) -> np.ndarray:
 def write_volume(volume: np.ndarray | torch.Tensor, affine: np.ndarray | torch.Tensor, path: Path) -> None:
     """Write (X, Y, Z) or (1, X, Y, Z) as NIfTI, atomically: bool and uint8 as uint8, others as float32."""
     array = convert_to_numpy(volume)
-    if array.ndim == 4 and len(array) == 1:
-        array = array[0]
-    if array.ndim != 3:
-        raise ValueError(f"Expected a volume of shape (X, Y, Z) or (1, X, Y, Z), but got {array.shape}.")
+    array = array.reshape(array.shape[-3:])
     dtype = np.uint8 if array.dtype in (bool, np.uint8) else np.float32
     image = nib.Nifti1Image(_c_ordered(array.T, dtype).T, convert_to_numpy(affine, dtype=np.float64))
     image.header.set_xyzt_units("mm")
@@ -136,19 +131,35 @@ def lacks_sides(path: Path) -> bool:
         return not isinstance(nib.load(path), nib.Nifti1Pair)
 
 
-def dicom_tags(file: Path) -> dict[str, str]:
-    """A slice's text tags, by their names in `DICOM_TAGS`. A file that cannot be read has none."""
-    import itk
+def check_orientation(path: Path) -> None:
+    """Refuse a NIfTI file that does not say how the head lies. Registration cannot find left and right."""
+    if ".nii" in path.name.lower() and path.is_file():
+        with _reading(path):
+            header: Any = nib.load(path).header
+        if not (header["sform_code"] or header["qform_code"]):
+            raise InputError(
+                f"{path} has neither an sform nor a qform, so its orientation is not known. "
+                "Convert it again from DICOM, or set its orientation, as with fslorient."
+            )
 
-    io = itk.GDCMImageIO.New()
-    if not io.CanReadFile(str(file)):
-        return {}
+
+def is_dicom(path: Path) -> bool:
+    if path.suffix.lower() in (".dcm", ".ima"):
+        return True
+    if not (os.access(path, os.R_OK) and path.is_file()):
+        return False
+    with path.open("rb") as stream:
+        return stream.read(132)[128:] == b"DICM"
+
+
+def dicom_tags(file: Path | str) -> dict[str, str]:
+    """A slice's text tags, by their names in `DICOM_TAGS`. A file that cannot be read has none."""
     try:
-        _itk_shape(io, file)
+        header = _itk_header(file)
     except RuntimeError:
         return {}
-    tags = io.GetMetaDataDictionary()
-    return {name: tags[key].strip("\0 ") for name, key in DICOM_TAGS.items() if tags.HasKey(key)}
+    keys = header.GetMetaDataKeys()
+    return {name: header.GetMetaData(key).strip("\0 ") for name, key in DICOM_TAGS.items() if key in keys}
 
 
 @contextmanager
@@ -159,28 +170,30 @@ def _reading(path: Path) -> Iterator[None]:
         raise
     except PermissionError as error:
         raise InputError(f"Cannot open {path}: {error.strerror}. Check its permissions.") from error
-    except (*DAMAGE, RuntimeError) as error:
+    except DAMAGE as error:
         detail = str(error).strip().rpartition("\n")[2].strip(" -.") or type(error).__name__
         raise InputError(f"{path} is damaged or cut short ({detail}). Copy or export it again.") from error
 
 
 def _open(path: Path) -> _Opened:
     name = path.name.lower()
+    gone = [part.name for part in (voxel_file(path), beside(path, ".hdr")) if not part.exists()]
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Check the path.")
     if path.is_dir():
         opened = _open_dicom(path)
-    elif not path.exists():
-        raise InputError(f"{path} does not exist. Check the path.")
-    elif not name.endswith(SUFFIXES + PAIR_SUFFIXES):
-        raise InputError(
-            f"{path} is not in a known format. Give a {', '.join(SUFFIXES)} file, an Analyze pair or a "
-            "folder of DICOM slices."
-        )
-    elif gone := [part for part in (voxel_file(path), beside(path, ".hdr")) if not part.exists()]:
-        raise InputError(f"{path} is half of a pair, and {gone[0].name} is missing. Copy it too.")
     elif path.stat().st_size == 0:
         raise InputError(f"{path} is an empty file. Copy or export it again.")
+    elif name.endswith(".nrrd") or is_dicom(path):
+        opened = _open_with_itk(path, [path])
+    elif gone:
+        raise InputError(f"{path} is half of a pair, and {gone[0]} is missing. Copy it too.")
+    elif name.endswith(SUFFIXES + PAIR_SUFFIXES):
+        opened = _open_with_nibabel(path)
     else:
-        opened = _open_nrrd(path) if name.endswith(".nrrd") else _open_with_nibabel(path)
+        raise InputError(
+            f"{path} is not in a known format. Give a {', '.join(SUFFIXES)} file, an Analyze pair or DICOM."
+        )
     if not np.isfinite(opened.affine).all() or np.linalg.matrix_rank(opened.affine[:3, :3]) < 3:
         raise InputError(f"{path} has a header whose affine is singular or not finite. Export it again.")
     return opened
@@ -211,7 +224,10 @@ def _open_with_nibabel(path: Path) -> _Opened:
         raise InputError(f"{path} holds colour or complex voxels. Give the magnitude image.")
     affine = np.array(image.affine, dtype=np.float64)
     if isinstance(image, nib.Nifti1Pair):
-        _warn_of_doubtful_orientation(path, image.header)
+        qform, code = image.get_qform(coded=True)
+        # A qform cannot hold shear, so a slight difference is no disagreement.
+        if code and np.abs(affine - qform).max() > 0.02 * np.abs(affine[:3, :3]).max():
+            warnings.warn(f"The qform and sform of {path} disagree. The sform is used.", stacklevel=1)
         affine[:3] *= MM_PER_UNIT.get(int(image.header["xyzt_units"]) % 8, 1.0)
     if isinstance(image, nib.AnalyzeImage):  # as NIfTI is too
         # A gzip file ends with its unpacked size. Only if that is off is the last voxel worth seeking.
@@ -225,78 +241,53 @@ def _open_with_nibabel(path: Path) -> _Opened:
     )
 
 
-def _warn_of_doubtful_orientation(path: Path, header: Any) -> None:
-    if not header["sform_code"] and not header["qform_code"]:
-        warnings.warn(f"{path} has neither an sform nor a qform. Its axes are taken as LAS.", stacklevel=1)
-    elif header["sform_code"] and header["qform_code"]:
-        sform, qform = header.get_sform(), header.get_qform()
-        # A qform cannot hold shear, so a slight difference is no disagreement.
-        if not np.allclose(sform, qform, atol=0.02 * np.abs(sform[:3, :3]).max(), rtol=0):
-            warnings.warn(f"The qform and sform of {path} disagree. The sform is used.", stacklevel=1)
-
-
-def _open_nrrd(path: Path) -> _Opened:
-    import itk
-
-    io = itk.NrrdImageIO.New()
-    _check_shape(path, _itk_shape(io, path))
-    return _open_with_itk(itk.ImageFileReader[itk.Image[itk.F, 3]].New(FileName=str(path), ImageIO=io))
-
-
 def _open_dicom(folder: Path) -> _Opened:
-    import itk
+    from SimpleITK import ImageSeriesReader
 
-    finder = itk.GDCMSeriesFileNames.New()
-    finder.SetDirectory(str(folder))
-    series = finder.GetSeriesUIDs()
+    uids = ImageSeriesReader.GetGDCMSeriesIDs(str(folder))
+    series = {uid: ImageSeriesReader.GetGDCMSeriesFileNames(str(folder), uid) for uid in uids}
     if len(series) != 1:
-        names = [dicom_tags(finder.GetFileNames(uid)[0]).get("description") or uid for uid in series]
-        listed = f" ({some(sorted(names), 20)})" if names else ""
+        names = sorted(dicom_tags(files[0]).get("description") or uid for uid, files in series.items())
         raise InputError(
-            f"{folder} holds {len(series)} DICOM series{listed}. Give the T1w series a folder of its own."
+            f"{folder} holds {len(series)} DICOM series ({some(names, 20)}). "
+            "Give the T1w series a folder of its own."
         )
-    files = finder.GetFileNames(series[0])
-    io = itk.GDCMImageIO.New()
-    columns, rows, frames, *channels = _itk_shape(io, files[0])
-    shape = (columns, rows, frames * len(files)) if frames == 1 else (columns, rows, frames, len(files))
-    _check_shape(folder, (*shape, *channels))
-    reader = itk.ImageSeriesReader[itk.Image[itk.F, 3]].New(FileNames=files, ImageIO=io)
-    reader.ForceOrthogonalDirectionOff()  # Keeps the shear of a tilted gantry.
-    size, affine, load = _open_with_itk(reader)
-
-    def load_evenly_spaced() -> np.ndarray:
-        volume, notes = load(), reader.GetOutput().GetMetaDataDictionary()
-        key = "ITK_non_uniform_sampling_deviation"
-        if notes.HasKey(key) and notes[key] > 0.1 * np.linalg.norm(affine[:3, 2]):
-            raise InputError(f"{folder} has missing or repeated DICOM slices. Copy the whole series again.")
-        return volume
-
-    return _Opened(size, affine, load_evenly_spaced)
+    return _open_with_itk(folder, series[uids[0]])
 
 
-def _itk_shape(io: Any, path: Path) -> tuple[int, ...]:
-    io.SetFileName(str(path))
-    io.ReadImageInformation()
-    shape = tuple(io.GetDimensions(axis) for axis in range(io.GetNumberOfDimensions()))
-    return shape if io.GetNumberOfComponents() == 1 else (*shape, io.GetNumberOfComponents())
+def _itk_header(file: Path | str) -> Any:
+    from SimpleITK import ImageFileReader
+
+    reader = ImageFileReader()
+    reader.SetFileName(str(file))
+    reader.ReadImageInformation()
+    return reader
 
 
-def _open_with_itk(reader: Any) -> _Opened:
-    import itk
+def _open_with_itk(path: Path, files: Sequence[Path | str]) -> _Opened:
+    """`files` are one whole volume, or its slices in order."""
+    import SimpleITK as sitk
 
-    reader.UpdateOutputInformation()
-    image = reader.GetOutput()
-    axes = itk.array_from_matrix(image.GetDirection()) * np.array(image.GetSpacing())
+    header = _itk_header(files[0])
+    shape = header.GetSize()
+    if len(files) > 1:
+        shape = (*shape[:2], len(files)) if shape[2] == 1 else (*shape, len(files))
+    if header.GetNumberOfComponents() > 1:
+        shape += (header.GetNumberOfComponents(),)
+    _check_shape(path, shape)
+    axes = (np.reshape(header.GetDirection(), (header.GetDimension(), -1)) * header.GetSpacing())[:3, :3]
+    origin = np.array(header.GetOrigin()[:3])
+    if len(files) > 1:  # From the slices' positions, which keeps the shear of a tilted gantry.
+        axes[:, 2] = (_itk_header(files[-1]).GetOrigin() - origin) / (len(files) - 1)
 
     def load() -> np.ndarray:
-        reader.Update()
-        return itk.array_from_image(image).T
+        steps = np.diff([_itk_header(file).GetOrigin()[:3] for file in files], axis=0)
+        if np.any(np.linalg.norm(steps - axes[:, 2], axis=1) > 0.1 * np.linalg.norm(axes[:, 2])):
+            raise InputError(f"{path} has missing or repeated DICOM slices. Copy the whole series again.")
+        image = sitk.ReadImage(list(map(str, files)), sitk.sitkFloat32) if files[1:] else header.Execute()
+        return sitk.GetArrayFromImage(image).T.reshape(shape[:3])
 
-    shape = tuple(int(size) for size in image.GetLargestPossibleRegion().GetSize())
-    return _Opened(shape, LPS_TO_RAS @ from_matvec(axes, np.array(image.GetOrigin())), load)
-
-
-PAIR_SUFFIXES = (".img", ".img.gz", ".hdr", ".hdr.gz")
+    return _Opened(shape[:3], LPS_TO_RAS @ from_matvec(axes, origin), load)
 
 
 def beside(path: Path, suffix: str) -> Path:

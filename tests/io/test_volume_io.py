@@ -20,7 +20,7 @@ from scipy.spatial.transform import Rotation
 
 from monai_neurotx.data.study.cohort import read_cohort
 from monai_neurotx.data.t1_pipeline import T1Pipeline
-from monai_neurotx.io.volumes import check_volume, lacks_sides, read_volume, write_volume
+from monai_neurotx.io.volumes import check_orientation, lacks_sides, read_volume, volume_grid, write_volume
 from monai_neurotx.modalities.volumes.dicom import kind_of_series
 from monai_neurotx.modalities.volumes.discovery import find_volumes
 from monai_neurotx.modalities.volumes.modality import Volumes
@@ -79,14 +79,14 @@ def save_dicom(folder, lps=LPS, slope=1, intercept=0, **tags):
 
 
 def assert_reads_as(path, voxels=VOXELS, affine=AFFINE):
-    check_volume(path)
+    volume_grid(path)
     image = read_volume(path)
     assert image.dtype == torch.float32
     np.testing.assert_array_equal(image.numpy(), voxels[None])
     np.testing.assert_allclose(image.affine, affine, atol=1e-4)
 
 
-def assert_refused(path, cause, readers=(check_volume, read_volume)):
+def assert_refused(path, cause, readers=(volume_grid, read_volume)):
     for reader in readers:
         with pytest.raises(InputError, match=cause) as caught:
             reader(path)
@@ -213,10 +213,11 @@ def test_a_slightly_sheared_sform_is_read_without_a_warning(tmp_path):
         assert_reads_as(tmp_path / "a.nii", affine=sheared)
 
 
-def test_a_header_without_orientation_warns(tmp_path):
-    with pytest.warns(UserWarning, match="neither an sform nor a qform"):
-        image = read_volume(save_with_header(tmp_path / "a.nii", sform_code=0, qform_code=0))
-    assert nib.aff2axcodes(image.affine.numpy()) == ("L", "A", "S")
+def test_a_header_without_orientation_is_refused_for_registration(tmp_path):
+    check_orientation(save(tmp_path / "b.nii"))
+    path = save_with_header(tmp_path / "a.nii", sform_code=0, qform_code=0)
+    assert_refused(path, "orientation is not known", [check_orientation])
+    np.testing.assert_array_equal(read_volume(path)[0], VOXELS)
 
 
 def test_metres_become_millimetres(tmp_path):

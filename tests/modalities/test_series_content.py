@@ -18,7 +18,7 @@ import pytest
 import monai_neurotx as ntx
 from monai_neurotx.data.series_pipeline import SeriesPipeline
 from monai_neurotx.data.study.cohort import Cohort, Scan
-from monai_neurotx.io.volumes import check_volume
+from monai_neurotx.io.volumes import volume_grid
 from monai_neurotx.modalities import Series
 from monai_neurotx.transforms import ExtractTimeSeries, LoadTimeSeries
 from monai_neurotx.transforms.series_extraction import load_atlas
@@ -275,7 +275,7 @@ def test_an_oversized_input_is_refused_with_little_memory_and_time(atlas, tmp_pa
         (load_atlas, voxels, "4,095 regions"),
         (load_atlas, claiming(tmp_path / "a.nii", (800, 800, 800)), "over the limit"),
         (ExtractTimeSeries(atlas), claiming(tmp_path / "b.nii", (200, 200, 200, 900)), "over the limit"),
-        (check_volume, claiming(tmp_path / "c.nii", (800, 800, 800)), "over the limit"),
+        (volume_grid, claiming(tmp_path / "c.nii", (800, 800, 800)), "over the limit"),
     ]:
         with capped(), pytest.raises(InputError, match=f"{path.name}.*{limit}"):
             read(path)
