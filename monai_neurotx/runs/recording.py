@@ -25,7 +25,6 @@ LIBRARIES = (
     "numpy",
     "scikit-learn",
     "nilearn",
-    "itk",
     "simpleitk",
 )
 Rows = list[dict[str, str]]
