@@ -7,28 +7,20 @@ from typing import Any
 
 import numpy as np
 from monai.data import MetaTensor
-from monai.transforms import CropForeground, Orientation, generate_spatial_bounding_box
-from nibabel.affines import from_matvec, voxel_sizes
+from nibabel.affines import voxel_sizes
 
 from monai_neurotx.data.preparation import known_version
 from monai_neurotx.data.t1_preview import write_preview
-from monai_neurotx.data.t1_quality import check_field_of_view, write_measures
+from monai_neurotx.data.t1_quality import write_measures
 from monai_neurotx.io.volumes import read_volume, volume_files, write_volume
-from monai_neurotx.transforms._grids import coarser_grid, repack, resample, unpack
-from monai_neurotx.transforms.bias_field import N4BiasCorrection
-from monai_neurotx.transforms.denoise import Denoise
-from monai_neurotx.transforms.registration import RegisterToTemplate
-from monai_neurotx.transforms.skull_strip import SkullStrip
+from monai_neurotx.transforms._grids import bounding_box, resample, unpack
+from monai_neurotx.transforms.prepare import PrepareT1w, read_head
 from monai_neurotx.transforms.template import load_template, template_grid
-from monai_neurotx.utils.errors import InputError
 
 __all__ = ["T1Pipeline", "to_raw_grid"]
 
 VERSION = 1  # Raise it with any change to what the pipeline computes: it is part of the cache key.
-SIZES = range(16, 257)
-BOX_MARGIN_MM = 8.0  # room for anti-aliasing
-AIR_PERCENTILE = 5  # Air fills more of any head scan than this.
-WHITE_MATTER_PERCENTILE = 85  # White matter is the brightest third of a T1w brain.
+BOX_MARGIN = 8  # voxels, as room for anti-aliasing
 
 # A scan beyond one of these limits is flagged as doubtful.
 LEAST_CORRELATION = 0.45
@@ -41,7 +33,7 @@ MOST_NAN_SHARE = 0.001
 
 @dataclass(frozen=True)
 class T1Pipeline:
-    """Skull stripping, denoising, N4, affine registration to MNI152 and intensity normalisation.
+    """`PrepareT1w` for the cache, with quality control.
 
     Writes `image.nii.gz` (on `template_grid(size)`, background 0, white matter near 1), `mask.nii.gz`
     (the brain on the raw scan's grid), `preview.png`, and the raw scan's measures and slices.
@@ -54,13 +46,10 @@ class T1Pipeline:
 
     def __post_init__(self) -> None:
         known_version(self.version, VERSION)
-        if not isinstance(self.size, int) or self.size not in SIZES:
-            raise InputError(
-                f"size must be a whole number from {SIZES[0]} to {SIZES[-1]}, not {self.size!r}."
-            )
-        for name in ("denoise", "bias_correction"):
-            if not isinstance(getattr(self, name), bool):
-                raise InputError(f"{name} must be True or False, not {getattr(self, name)!r}.")
+        self.transform()  # which refuses bad settings
+
+    def transform(self) -> PrepareT1w:
+        return PrepareT1w(size=self.size, denoise=self.denoise, bias_correction=self.bias_correction)
 
     @property
     def output(self) -> str:
@@ -73,37 +62,15 @@ class T1Pipeline:
         return volume_files(scan)
 
     def run(self, scan: Path, folder: Path) -> dict[str, Any]:
-        raw = read_volume(scan)
-        check_field_of_view(scan, raw.shape[1:], raw.affine.numpy())
-        # Stripping comes first: the later steps then see the same brain whatever surrounds it.
-        mask = SkullStrip().mask(raw)
-        brain = self.working_copy(raw, mask)
-        if self.denoise:
-            brain = Denoise()(brain)
-        if self.bias_correction:
-            brain = N4BiasCorrection()(brain)
-        registered = RegisterToTemplate(size=self.size)(brain)
-        image, grid = unpack(registered)
-        image = image / np.percentile(image[load_template(self.size)[1]], WHITE_MATTER_PERCENTILE)
-
+        raw = read_head(scan)
+        prepared, mask = self.transform().with_mask(raw)
+        image, grid = unpack(prepared)
+        to_template = prepared.meta["to_template"].numpy()
         write_volume(image, grid, folder / self.output)
         write_volume(mask > 0, raw.affine, folder / "mask.nii.gz")
         write_preview(image, folder / "preview.png")
-        write_measures(raw, mask, registered.meta["to_template"].numpy(), folder)
-        return _quality(image, mask, registered.meta["to_template"].numpy(), raw.meta["nan_voxels"])
-
-    def working_copy(self, raw: MetaTensor, mask: MetaTensor) -> MetaTensor:
-        """The brain alone, from 0 up, cropped, in RAS order, and little finer than the output."""
-        inside, box, affine = _around(mask)
-        volume, _ = unpack(raw)
-        brain = (volume[box] - np.percentile(volume, AIR_PERCENTILE)).clip(min=0) * inside
-        if not brain.any():
-            raise InputError("No brain was found. Check that this is a T1-weighted head.")
-        upright = Orientation("RAS", labels=None)(repack(brain / brain.max(), raw, affine))
-        brain, affine = unpack(CropForeground(margin=2, allow_smaller=False)(upright))
-        shape, grid = coarser_grid(brain.shape, affine, min(2.0, 128 / self.size))
-        covered = resample(brain > 0, affine, shape, grid) > 0.1
-        return repack(resample(brain, affine, shape, grid) * covered, raw, grid)
+        write_measures(raw, mask, to_template, folder)
+        return _quality(image, mask, to_template, raw.meta["nan_voxels"])
 
 
 def to_raw_grid(volume: np.ndarray, to_template: np.ndarray, raw_scan: Path) -> tuple[np.ndarray, np.ndarray]:
@@ -118,18 +85,11 @@ def to_raw_grid(volume: np.ndarray, to_template: np.ndarray, raw_scan: Path) -> 
     return resample(volume, template_grid(len(volume)), raw.shape, np.asarray(to_template) @ affine), affine
 
 
-def _around(mask: MetaTensor) -> tuple[np.ndarray, tuple[slice, ...], np.ndarray]:
-    """The part of a mask around the brain, its place and its affine. A 1 mm scan is mostly not brain."""
-    whole, affine = unpack(mask)
-    margin = np.ceil(BOX_MARGIN_MM / voxel_sizes(affine)).astype(int).tolist()
-    first, last = generate_spatial_bounding_box(whole[None], margin=margin, allow_smaller=True)
-    box = tuple(map(slice, first, last))
-    return whole[box], box, affine @ from_matvec(np.eye(3), first)
-
-
 def _quality(image: np.ndarray, mask: MetaTensor, to_template: np.ndarray, nan_voxels: int) -> dict[str, Any]:
     template, template_mask = load_template(len(image))
-    brain, _, affine = _around(mask)
+    whole = mask.numpy()[0]
+    box, affine = bounding_box(whole, mask.affine.numpy(), BOX_MARGIN)
+    brain = whole[box]
     aligned = resample(brain, to_template @ affine, image.shape, template_grid(len(image))) > 0.5
     correlation = np.corrcoef(image[template_mask], template[template_mask])[0, 1]
     dice = 2 * (aligned & template_mask).sum() / (aligned.sum() + template_mask.sum())

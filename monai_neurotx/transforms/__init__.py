@@ -4,6 +4,7 @@ from monai_neurotx.transforms.bias_field import N4BiasCorrection, N4BiasCorrecti
 from monai_neurotx.transforms.denoise import Denoise, Denoised
 from monai_neurotx.transforms.loading import LoadTimeSeries, LoadTimeSeriesd
 from monai_neurotx.transforms.patch_swap import RandPatchSwap, RandPatchSwapd
+from monai_neurotx.transforms.prepare import PrepareT1w, PrepareT1wd
 from monai_neurotx.transforms.registration import RegisterToTemplate, RegisterToTemplated
 from monai_neurotx.transforms.scanner import RandScanner, RandScannerd
 from monai_neurotx.transforms.series import (
@@ -24,6 +25,8 @@ __all__ = [
     "LoadTimeSeriesd",
     "N4BiasCorrection",
     "N4BiasCorrectiond",
+    "PrepareT1w",
+    "PrepareT1wd",
     "RandPatchSwap",
     "RandPatchSwapd",
     "RandScanner",

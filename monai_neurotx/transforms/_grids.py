@@ -34,6 +34,17 @@ def repack(volume: np.ndarray, like: torch.Tensor, affine: np.ndarray | None = N
     return result
 
 
+def bounding_box(
+    volume: np.ndarray, affine: np.ndarray, margin: int = 0
+) -> tuple[tuple[slice, ...], np.ndarray]:
+    """The slices around the voxels that are not zero, and their affine. A 1 mm scan is mostly not brain."""
+    filled = volume != 0
+    rows = filled.any(2)
+    lines = (rows.any(1), rows.any(0), filled.any((0, 1)))
+    box = tuple(slice(max(x.argmax() - margin, 0), len(x) - x[::-1].argmax() + margin) for x in lines)
+    return box, affine @ from_matvec(np.eye(3), [side.start for side in box])
+
+
 def resample(
     volume: np.ndarray, affine: np.ndarray, shape: Sequence[int], new_affine: np.ndarray
 ) -> np.ndarray:

@@ -1,7 +1,10 @@
 """The MNI152 template that nilearn ships, and the grid of prepared volumes."""
 
 from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
 
+import nibabel as nib
 import numpy as np
 from nibabel.affines import from_matvec
 
@@ -9,6 +12,8 @@ from monai_neurotx.transforms._grids import resample
 
 __all__ = ["load_template", "template_grid"]
 
+TEMPLATE_FILE = "datasets/data/mni_icbm152_t1_tal_nlin_sym_09a_converted.nii.gz"
+BRAIN_THRESHOLD = 0.2
 # The template's brain with a margin of 4 to 8 mm, in RAS mm. It is symmetric about x = 0.
 LOW_CORNER = np.array([-77.0, -112.0, -76.0])
 HIGH_CORNER = np.array([77.0, 78.0, 90.0])
@@ -31,10 +36,12 @@ def load_template(size: int = 64) -> tuple[np.ndarray, np.ndarray]:
 
 @cache
 def _on_grid(size: int) -> tuple[np.ndarray, np.ndarray]:
-    from nilearn.datasets import load_mni152_brain_mask, load_mni152_template
-
+    # The file of `nilearn.datasets.load_mni152_template`. Importing that takes as long as preparing a scan.
+    image = nib.Nifti1Image.load(Path(find_spec("nilearn").origin).parent / TEMPLATE_FILE)  # type: ignore[union-attr,arg-type]
+    voxels = np.ascontiguousarray(image.get_fdata(dtype=np.float32))
+    voxels /= voxels.max()
     template, mask = (
-        resample(np.asarray(image.dataobj), image.affine, (size,) * 3, template_grid(size))
-        for image in (load_mni152_template(resolution=1), load_mni152_brain_mask(resolution=1))
+        resample(volume, image.affine, (size,) * 3, template_grid(size))
+        for volume in (voxels, voxels > BRAIN_THRESHOLD)
     )
     return template, mask > 0.5

@@ -4,6 +4,7 @@ import nibabel as nib
 import numpy as np
 import pytest
 from matplotlib.image import imread
+from monai.transforms import LoadImage
 from nibabel.affines import apply_affine, from_matvec
 from nibabel.orientations import axcodes2ornt, io_orientation, ornt_transform
 from scipy import ndimage
@@ -12,6 +13,7 @@ from scipy.spatial.transform import Rotation
 from monai_neurotx.data.preparation import prepare
 from monai_neurotx.data.t1_pipeline import T1Pipeline, to_raw_grid
 from monai_neurotx.data.t1_preview import write_preview
+from monai_neurotx.transforms import PrepareT1w, PrepareT1wd
 from monai_neurotx.transforms.template import load_template, template_grid
 from monai_neurotx.utils.errors import InputError
 
@@ -114,6 +116,21 @@ def test_the_image_lies_on_the_template_with_white_matter_near_one(original):
     assert original.qc["template_correlation"] == pytest.approx(correlation, abs=1e-3)
     assert original.qc["flags"] == []
     assert imread(original.folder / "preview.png")[..., :3].max() > 0.5
+
+
+def test_the_transform_gives_the_jobs_own_image_from_a_path_or_a_loaded_head(original):
+    from_path = PrepareT1wd("image")({"image": str(original.source)})["image"]
+    for brain in (from_path, PrepareT1w()(LoadImage()(original.source))):
+        np.testing.assert_allclose(brain.numpy(), voxels(original)[None], atol=1e-4)
+        np.testing.assert_allclose(brain.affine, template_grid())
+        np.testing.assert_allclose(brain.meta["to_template"], original.qc["to_template"], atol=1e-4)
+
+
+def test_the_transform_refuses_a_header_in_metres(tmp_path):
+    volume = np.indices((64, 64, 64), np.int16)[0]
+    nib.save(nib.Nifti1Image(volume, np.diag([0.003, 0.003, 0.003, 1])), tmp_path / "raw.nii")
+    with pytest.raises(InputError, match=r"raw\.nii gives its voxel sizes as 0\.003"):
+        PrepareT1w()(tmp_path / "raw.nii")
 
 
 def test_the_mask_lies_on_the_raw_grid_and_matches_the_reference(original, head, reference_mask):

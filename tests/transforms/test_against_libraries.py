@@ -17,6 +17,7 @@ from monai_neurotx.transforms._grids import resample, resample_cubic, to_sitk
 from monai_neurotx.transforms._linknet import LinkNet
 from monai_neurotx.transforms._n4 import log_bias_field
 from monai_neurotx.transforms.template import load_template, template_grid
+from monai_neurotx.transforms.template import load_template, template_grid
 
 
 @pytest.fixture(scope="module")
@@ -107,3 +108,14 @@ def test_the_steps_neither_load_itk_nor_leave_files(brain, tmp_path, monkeypatch
     result = RegisterToTemplate(size=16, iterations=5)(N4BiasCorrection()(Denoise()(as_image(brain))))
     assert result.any()
     assert list(tmp_path.iterdir()) == []
+
+
+def test_the_template_and_its_mask_are_nilearns():
+    from nilearn.datasets import load_mni152_brain_mask, load_mni152_template
+
+    template, mask = (
+        resample(image.get_fdata(), image.affine, (32,) * 3, template_grid(32))
+        for image in (load_mni152_template(), load_mni152_brain_mask())
+    )
+    np.testing.assert_array_equal(load_template(32)[0], template)
+    np.testing.assert_array_equal(load_template(32)[1], mask > 0.5)

@@ -16,8 +16,6 @@ from monai_neurotx.data.t1_preview import write_preview
 from monai_neurotx.io.volumes import read_volume, volume_files, write_volume
 from monai_neurotx.transforms._grids import repack, resample, resample_cubic, unpack
 from monai_neurotx.transforms._rigid import align_rigidly
-from monai_neurotx.transforms.bias_field import N4BiasCorrection
-from monai_neurotx.transforms.denoise import Denoise
 from monai_neurotx.transforms.template import template_grid
 from monai_neurotx.utils.errors import InputError
 
@@ -72,11 +70,11 @@ class AlignedPipeline:
         mask = resample(*brain, volume.shape, to_t1 @ affine) > 0.5
         if not mask.any():
             raise InputError("It shows none of the brain of its T1w scan. Check that it shows the same head.")
-        working = self.t1.working_copy(raw, repack(mask, raw))
-        working = Denoise()(working) if self.t1.denoise else working
-        own, own_affine = unpack(N4BiasCorrection()(working) if self.t1.bias_correction else working)
+        cleaned, cleaned_affine = unpack(self.t1.transform().clean_brain(raw, repack(mask, raw)))
         to_template, inside = t1_to_template @ to_t1, t1 > 0
-        image = resample_cubic(own, to_template @ own_affine, inside, template_grid(len(t1))).clip(min=0)
+        image = resample_cubic(cleaned, to_template @ cleaned_affine, inside, template_grid(len(t1))).clip(
+            min=0
+        )
         covered = resample(np.ones_like(volume), to_template @ affine, t1.shape, grid)[inside] > 0.5
         image /= np.median(image[image > 0])
 
