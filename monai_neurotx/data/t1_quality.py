@@ -13,12 +13,10 @@ from scipy import ndimage
 
 from monai_neurotx.data.t1_preview import SLICES, write_slices
 from monai_neurotx.transforms._grids import unpack
-from monai_neurotx.utils.errors import InputError
 from monai_neurotx.utils.files import write_json
 
 MEASURES = "measures-1.json"  # Raise the number with any change, and cached scans are measured again.
 WORKING_MM = 2.0  # Finer scans are thinned out, not averaged, which keeps their noise.
-FIELD_OF_VIEW_MM = (50, 1000)  # its longest side; no head fits a scan outside this
 BRAIN_ML, LONGEST_BRAIN_MM = (300, 2700), 250  # from a newborn's to more than any adult's
 LEAST_CUT_CM2 = 12.0
 EMPTY, TISSUE, WHITE = 0.02, 0.4, 0.9  # shares of the brightness of white matter
@@ -26,16 +24,6 @@ WHITE_SHARE = 0.4  # of a cut's face, at most
 STRIPPED_SHARE = 0.5  # of a brain's surface that has no data beside it
 _CENTRE, _RADII = np.array([0, -18, 8]), np.array([70, 88, 72])  # of the template's brain, in mm
 _SIDES = (("left", "right"), ("back", "front"), ("base", "top"))
-
-
-def check_field_of_view(path: Path, shape: tuple[int, ...], affine: np.ndarray) -> None:
-    """Refuse a header in metres, centimetres or microns."""
-    longest = (voxel_sizes(affine) * shape).max()
-    if not FIELD_OF_VIEW_MM[0] <= longest <= FIELD_OF_VIEW_MM[1]:
-        raise InputError(
-            f"{path} gives its voxel sizes as {_spelt(affine)} mm, which makes the scan {longest:.3g} mm "
-            "long. That cannot be a head. Correct the header's voxel sizes or their unit."
-        )
 
 
 def _spelt(affine: np.ndarray) -> str:

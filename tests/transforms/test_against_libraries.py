@@ -17,7 +17,6 @@ from monai_neurotx.transforms._grids import resample, resample_cubic, to_sitk
 from monai_neurotx.transforms._linknet import LinkNet
 from monai_neurotx.transforms._n4 import log_bias_field
 from monai_neurotx.transforms.template import load_template, template_grid
-from monai_neurotx.transforms.template import load_template, template_grid
 
 
 @pytest.fixture(scope="module")
