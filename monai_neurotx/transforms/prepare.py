@@ -13,7 +13,7 @@ from monai.transforms import MapTransform, Transform
 from nibabel.affines import from_matvec, voxel_sizes
 from nibabel.orientations import apply_orientation, inv_ornt_aff, io_orientation
 
-from monai_neurotx.io.volumes import read_volume
+from monai_neurotx.io.volumes import check_orientation, read_volume, volume_grid
 from monai_neurotx.transforms._grids import bounding_box, coarser_grid, repack, resample, unpack
 from monai_neurotx.transforms.bias_field import N4BiasCorrection
 from monai_neurotx.transforms.denoise import Denoise
@@ -105,12 +105,19 @@ class PrepareT1wd(MapTransform):
 
 def read_head(img: PathLike | torch.Tensor) -> MetaTensor:
     """As (1, X, Y, Z), unless its header cannot be that of a head."""
-    head = read_volume(Path(img)) if isinstance(img, str | os.PathLike) else img
-    if not isinstance(head, MetaTensor):
+    if isinstance(img, str | os.PathLike):
+        check_head(Path(img))
+        return read_volume(Path(img))
+    if not isinstance(img, MetaTensor):
         raise TypeError(f"Expected a path, or a MetaTensor with its affine, but got {type(img).__name__}.")
-    name = head.meta.get("filename_or_obj", "The image")
-    check_field_of_view(name, head.shape[-3:], head.affine.numpy())
-    return MetaTensor(head.as_tensor()[None], meta=head.meta) if head.ndim == 3 else head
+    check_field_of_view(img.meta.get("filename_or_obj", "The image"), img.shape[-3:], img.affine.numpy())
+    return MetaTensor(img.as_tensor()[None], meta=img.meta) if img.ndim == 3 else img
+
+
+def check_head(path: Path) -> None:
+    """Refuse a file whose header does not give a head's size and orientation."""
+    check_field_of_view(path, *volume_grid(path))
+    check_orientation(path)
 
 
 def check_field_of_view(path: PathLike, shape: tuple[int, ...], affine: np.ndarray) -> None:

@@ -9,9 +9,10 @@ from PIL import Image
 from scipy import ndimage
 
 from monai_neurotx.data.study.cohort import Cohort, Scan
-from monai_neurotx.data.t1_quality import MEASURES, assess, check_field_of_view, entropy_focus
+from monai_neurotx.data.t1_quality import MEASURES, assess, entropy_focus
 from monai_neurotx.io.volumes import write_volume
 from monai_neurotx.modalities.volumes.review import add_measures, review
+from monai_neurotx.transforms.prepare import check_field_of_view
 from monai_neurotx.transforms.template import load_template, template_grid
 from monai_neurotx.utils.errors import InputError
 

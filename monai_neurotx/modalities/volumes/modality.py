@@ -15,7 +15,6 @@ from monai_neurotx.data.preparation import prepare_scans
 from monai_neurotx.data.prepared import PreparedDataset
 from monai_neurotx.data.study.cohort import Cohort, Scan
 from monai_neurotx.data.t1_pipeline import T1Pipeline
-from monai_neurotx.data.t1_quality import check_field_of_view
 from monai_neurotx.io.volumes import SUFFIXES, lacks_sides, volume_grid, write_volume
 from monai_neurotx.members.base import Member
 from monai_neurotx.members.ridge import Ridge
@@ -32,6 +31,7 @@ from monai_neurotx.modalities.volumes.wiring import WIRING
 from monai_neurotx.networks.nets.minit_dino import MINiTDino
 from monai_neurotx.networks.presets import PRESETS
 from monai_neurotx.transforms.batch import AugmentVolumes
+from monai_neurotx.transforms.prepare import check_head
 from monai_neurotx.utils.errors import InputError
 from monai_neurotx.utils.files import copy_file
 from monai_neurotx.utils.settings import Settings
@@ -103,9 +103,10 @@ class Volumes(Modality):
         return find_volumes(folder).by_rule()
 
     def check_header(self, scan: Scan) -> None:
-        shape, affine = volume_grid(scan.source)
         if self.pipeline:
-            check_field_of_view(scan.source, shape, affine)
+            check_head(scan.source)
+        else:
+            volume_grid(scan.source)
 
     def prepare(self, cohort: Cohort, cache_dir: Path, workers: int | None) -> Failures:
         failures = self._prepare(cohort, cache_dir, workers)
