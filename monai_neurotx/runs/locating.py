@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from monai_neurotx.data.atlases import locate_atlas
 from monai_neurotx.runs import hub, ready_made
 from monai_neurotx.utils.settings import convert, default_cache_dir
 
@@ -29,10 +30,13 @@ def locate(name: str | os.PathLike[str], cache: Path | None = None) -> Path:
 
 
 def located(given: Mapping[str, Any]) -> dict[str, Any]:
-    """A job's settings, with a folder in the place of each name of a run."""
+    """The settings, with a folder in the place of each name of a run, and a file for that of an atlas."""
     cache = convert("cache_dir", given.get("cache_dir")) or default_cache_dir()
     names = [name for name in RUN_SETTINGS if isinstance(given.get(name), str | os.PathLike)]
-    return {**given, **{name: locate(given[name], cache) for name in names}}
+    found = {name: locate(given[name], cache) for name in names}
+    if isinstance(given.get("atlas"), str):
+        found["atlas"] = locate_atlas(given["atlas"], cache)
+    return {**given, **found}
 
 
 def is_borrowed(name: str, folder: Path) -> bool:

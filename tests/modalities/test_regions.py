@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import monai_neurotx as ntx
-from monai_neurotx.modalities.series.atlas_labels import labels_beside
+from monai_neurotx.data.atlases import labels_beside
 from monai_neurotx.modalities.series.regions import Regions, keep_labels
 
 CLEAN = "index\tname\tnetwork\n10\ta\tX\n20\tb\tY\n30\tc\tX\n"
@@ -40,6 +40,7 @@ def test_a_header_gives_names_and_schaefers_give_networks():
     "text",
     [
         CLEAN,
+        CLEAN.encode("utf-16"),
         "\ufeffIndex; Name; Network\r\n\r\n30;c;X\r\n10.0; a ;X\r\n20;b;Y\r\n;;\r\n",
         'color,index,label,network_label\n,0,Background,n/a\n,10,"a",X\n,20,b,Y\n,30,c,X\n',
     ],
@@ -54,13 +55,13 @@ def test_without_networks_an_atlas_sorts_by_hemisphere_and_names_by_place():
     places = ((30, 10, 0), (-30, 20, 5), (1, 0, 0), (-42.4, -60, 30))
     regions = Regions(4, labels=(1, 2, 3, 100), places=places)
     assert (regions.blocks, regions.order) == ([("left", 2), ("midline", 1), ("right", 1)], [3, 1, 2, 0])
-    assert regions.title(3) == "left (-42, -60, 30), label 100"
+    assert regions.title(3) == "left posterior (-42, -60, 30), label 100"
 
 
 def test_a_header_of_labels_in_another_order_is_followed(tmp_path, atlas):
     regions = Regions.from_series(3, "ROI_30\tROI_10\tROI_20", atlas).named(saved(tmp_path, CLEAN), atlas)
     assert (regions.names, regions.labels) == (("c", "a", "b"), (30, 10, 20))
-    assert regions.centres(atlas)[0].tolist() == [0.5, 1, 1]
+    assert regions.places[0] == (0.5, 1, 1)
 
 
 @pytest.mark.parametrize(
@@ -72,7 +73,6 @@ def test_a_header_of_labels_in_another_order_is_followed(tmp_path, atlas):
         (CLEAN, "b\ta\tc", "different places: b, a"),
         ("index,name\n10,a, left\n", "", "more cells than the header"),
         ("10\ta\n", "", "needs the columns index and name"),
-        (CLEAN.encode("utf-16"), "", "not UTF-8"),
     ],
 )
 def test_a_table_that_does_not_fit_is_refused(tmp_path, atlas, text, header, message):

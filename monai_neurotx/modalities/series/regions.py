@@ -2,25 +2,38 @@
 
 import re
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from nibabel.affines import apply_affine
-from scipy.ndimage import center_of_mass
+from scipy import ndimage
+from scipy.stats import rankdata
 
+from monai_neurotx.data.atlases import LABELS, Label, labels_beside, read_labels
 from monai_neurotx.engines.distributed import say
-from monai_neurotx.modalities.series.atlas_labels import LABELS, Label, labels_beside, read_labels
 from monai_neurotx.runs.run import Run
 from monai_neurotx.transforms.series_extraction import load_atlas
 from monai_neurotx.utils.errors import InputError, some
 from monai_neurotx.utils.files import copy_file
 
 _NUMBERED = re.compile(r"(\D*)(\d+)(?:\.0*)?")
-_SCHAEFER = re.compile(r"\d+Networks_[LR]H_([^_]+)_")
+_SCHAEFER = re.compile(r"^\d+Networks_[LR]H_([^_]+)_")
 MIDLINE_MM = 5  # a region whose centre is nearer to it lies in both hemispheres
-_SIDES = ("left", "midline", "right")
 _BACKGROUND = ("background", "unknown", "none", "???", "")
+
+
+def _side(x: float) -> str:
+    return "midline" if abs(x) < MIDLINE_MM else "left" if x < 0 else "right"
+
+
+def position(x: float, y: float, z: float) -> str:
+    """A point in MNI millimetres in words, as in `left anterior superior (-30, 50, 40)`."""
+    length = "posterior" if y < -45 else "anterior" if y > 10 else "central"
+    height = " inferior" if z < -15 else " superior" if z > 30 else ""
+    return f"{_side(x)} {length}{height} ({round(x)}, {round(y)}, {round(z)})"
 
 
 @dataclass(frozen=True)
@@ -41,22 +54,30 @@ class Regions:
     def from_series(count: int, header: str, atlas: Path | None) -> "Regions":
         """`header` holds the columns' names, joined by tabs."""
         cells = header.split("\t") if header.count("\t") + 1 == count else []
-        matches = [match for cell in cells if (match := _NUMBERED.fullmatch(cell))]
+        matches = list(filter(None, map(_NUMBERED.fullmatch, cells)))
         if len(matches) == count and len({match[1] for match in matches}) == 1:
             regions = Regions(count, numbers=tuple(int(match[2]) for match in matches))
         else:
             regions = Regions(count)._called([Label(cell, "") for cell in cells])
-        labels = load_atlas(atlas)[1].tolist() if atlas else []
-        if atlas and len(labels) != count:
-            raise InputError(f"The series have {count} regions, but the atlas has {len(labels)}: {atlas}.")
-        return replace(regions, labels=regions._as_columns(labels))
+        if atlas is None:
+            return regions
+        image, found = load_atlas(atlas)
+        if len(found) != count:
+            raise InputError(f"The series have {count} regions, but the atlas has {len(found)}: {atlas}.")
+        labels = regions._as_columns(found.tolist())
+        centres = region_centres(np.asarray(image.dataobj), image.affine, labels)
+        return replace(regions, labels=labels, places=tuple(map(tuple, centres.tolist())))
+
+    @staticmethod
+    def of_atlas(atlas: Path, table: Path | None = None) -> "Regions":
+        return Regions.from_series(len(load_atlas(atlas)[1]), "", atlas).named(table, atlas)
 
     def _as_columns(self, indices: list[int]) -> tuple[int, ...]:
         """Columns rise in order, unless their header gives these same numbers in another."""
         return self.numbers if sorted(self.numbers) == sorted(indices) else tuple(sorted(indices))
 
     def _called(self, rows: list[Label]) -> "Regions":
-        networks = [row.network or (match[1] if (match := _SCHAEFER.match(row.name)) else "") for row in rows]
+        networks = [row.network or "".join(_SCHAEFER.findall(row.name)) for row in rows]
         grouped = tuple(network or "other" for network in networks) if any(networks) else ()
         return replace(self, names=tuple(row.name for row in rows), networks=grouped)
 
@@ -66,13 +87,15 @@ class Regions:
         if 0 in table and (len(table) == self.count + 1 or table[0].name.casefold() in _BACKGROUND):
             del table[0]
         remedy = "Set atlas_labels to the table of the series' atlas, with a row for each region."
-        if missing := [label for label in self.labels if label not in table]:
+        missing = [label for label in self.labels if label not in table]
+        if missing:
             raise InputError(f"{path} has no row for the atlas's labels {some(missing)}. {remedy}")
         if len(table) != self.count and (exactly or not self.labels):
             raise InputError(f"{path} names {len(table)} regions, but there are {self.count}. {remedy}")
         rows = [table[index] for index in self.labels or self._as_columns(list(table))]
         listed = {row.name for row in rows}
-        if moved := [own for own, row in zip(self.names, rows, strict=False) if row.name != own in listed]:
+        moved = [name for name, row in zip(self.names, rows, strict=False) if row.name != name in listed]
+        if moved:
             raise InputError(
                 f"{path} and the series' header put these regions in different places: {some(moved)}. "
                 "Number the table's rows in the order of the columns."
@@ -91,27 +114,19 @@ class Regions:
                 say(f"A table of region names is not used: {error}")
         return self
 
-    def located(self, atlas: Path | None) -> "Regions":
-        return replace(self, places=tuple(map(tuple, self.centres(atlas).tolist()))) if atlas else self
-
-    def _side(self, index: int) -> str:
-        x = self.places[index][0]
-        return "midline" if abs(x) < MIDLINE_MM else "left" if x < 0 else "right"
-
     def title(self, index: int) -> str:
         if self.names and self.names[index]:
             return self.names[index]
         if self.places:
-            place = ", ".join(str(round(mm)) for mm in self.places[index])
-            return f"{self._side(index)} ({place}), label {self.labels[index]}"
-        return f"atlas label {self.labels[index]}" if self.labels else f"index {index}"
+            return f"{position(*self.places[index])}, label {self.labels[index]}"
+        return f"index {index}"
 
     @property
     def blocks(self) -> list[tuple[str, int]]:
         """Each network, in the order of their first regions, or else each hemisphere, with its size."""
         if self.networks or not self.places:
             return list(Counter(self.networks).items())
-        return list(Counter(map(self._side, self.order)).items())
+        return list(Counter(_side(self.places[index][0]) for index in self.order).items())
 
     @property
     def order(self) -> list[int]:
@@ -120,34 +135,46 @@ class Regions:
         if self.networks:
             return sorted(indices, key=lambda index: self.networks.index(self.networks[index]))
         if self.places:
-            return sorted(indices, key=lambda index: (_SIDES.index(self._side(index)), self.places[index][1]))
+            return sorted(indices, key=lambda index: (_side(self.places[index][0]), self.places[index][1]))
         return list(indices)
 
     def by_network(self, matrix: np.ndarray) -> np.ndarray:
         return matrix[np.ix_(self.order, self.order)]
 
     def centres(self, atlas: Path) -> np.ndarray:
-        """`(regions, 3)` in the atlas's millimetres."""
-        image = load_atlas(atlas)[0]
-        voxels = np.asarray(image.dataobj)
-        return apply_affine(image.affine, center_of_mass(voxels > 0, voxels, self.labels))
+        return np.array(self.places)
+
+    def ranking(self, columns: Mapping[str, Any], values: np.ndarray, folds: Any) -> list[dict[str, Any]]:
+        """The rows of `regions.tsv` with these `columns`, by falling `values`. `folds` has each fold's."""
+        table = {"atlas_label": self.labels, "name": self.names, "network": self.networks}
+        table |= dict(zip("xyz", np.round(self.places, 1).T.tolist(), strict=False)) | dict(columns)
+        if len(folds) > 1:
+            ranks = rankdata(np.negative(folds), "ordinal", axis=1).astype(int)
+            table |= {"best_rank": ranks.min(0).tolist(), "worst_rank": ranks.max(0).tolist()}
+        return [
+            {"rank": rank} | {name: cells[index] for name, cells in table.items() if cells}
+            for rank, index in enumerate(np.argsort(-values, kind="stable").tolist(), 1)
+        ]
+
+
+def region_centres(voxels: np.ndarray, affine: np.ndarray, labels: Sequence[int]) -> np.ndarray:
+    """`(labels, 3)` in millimetres. One pass over the voxels serves all labels."""
+    inside = voxels > 0
+    means = [ndimage.mean(axis, voxels[inside], labels) for axis in np.nonzero(inside)]
+    return apply_affine(affine, np.transpose(means))
 
 
 def regions_of(run: Run, atlas: Path | None = None, table: Path | None = None) -> Regions:
     """A run's regions. `atlas` and `table` take the place of its own."""
     atlas = atlas or run.atlas
     regions = Regions.from_series(run.record.shape[0], run.record.facts.get("region_names", ""), atlas)
-    return regions.named(table, atlas, run.path / "configs" / LABELS).located(atlas)
+    return regions.named(table, atlas, run.path / "configs" / LABELS)
 
 
 def keep_labels(table: Path | None, atlas: Path | None, folder: Path) -> None:
     """Copy the chosen table, or else the one beside the atlas, provided that it names its regions."""
-    if not table and atlas and (beside := labels_beside(atlas)):
-        table = (
-            beside
-            if Regions.from_series(len(load_atlas(atlas)[1]), "", atlas).named(None, atlas).names
-            else None
-        )
+    if not table and atlas and Regions.of_atlas(atlas).names:
+        table = labels_beside(atlas)
     if table:
         copy_file(table, folder / LABELS)
 
@@ -157,5 +184,6 @@ def check_labels(table: Path | None, atlas: Path | None, count: int | None = Non
     if table is None:
         return
     read_labels(table)
-    if count := len(load_atlas(atlas)[1]) if atlas else count:
+    count = len(load_atlas(atlas)[1]) if atlas else count
+    if count:
         Regions.from_series(count, header, atlas).named(table, atlas)

@@ -1,0 +1,105 @@
+"""The atlases that nilearn fetches by name, and the tables that name regions, as BIDS `dseg.tsv` files do."""
+
+import csv
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from monai_neurotx.data.layouts.names import stem
+from monai_neurotx.data.phenotypes.cells import is_missing
+from monai_neurotx.io.tables import column_key, read_text, write_table
+from monai_neurotx.utils.errors import InputError
+from monai_neurotx.utils.files import atomic
+
+LABELS = "atlas_labels.tsv"  # in a run's configs, and in a prepared dataset
+# The second spellings are XCP-D's.
+_COLUMNS = (("index",), ("name", "label"), ("network", "network_label"))
+_KINDS = {"dseg", "labels", "lut"}
+# What follows `fetch_atlas_` in the name of nilearn's function, and its arguments.
+NAMED_ATLASES = {
+    "aal": ("aal", {"version": "SPM12"}),
+    "aal3": ("aal", {"version": "3v2"}),
+    "destrieux": ("destrieux_2009", {}),
+    "harvard_oxford": ("harvard_oxford", {"atlas_name": "cortl-maxprob-thr25-2mm"}),
+    "harvard_oxford_subcortical": ("harvard_oxford", {"atlas_name": "sub-maxprob-thr25-2mm"}),
+    **{f"schaefer_{n}": ("schaefer_2018", {"n_rois": n, "resolution_mm": 2}) for n in range(100, 1100, 100)},
+}
+
+
+class Label(NamedTuple):
+    name: str
+    network: str
+
+
+def locate_atlas(name: str | Path, cache: Path) -> Path:
+    """The user's file or else, for one of `NAMED_ATLASES`, a label image in the cache with its table."""
+    path = Path(name).expanduser().absolute()
+    key = str(name).lower().replace("-", "_")
+    if path.is_file() or key not in NAMED_ATLASES:
+        return path
+    path = cache / "atlases" / f"tpl-MNI_atlas-{key.replace('_', '')}_dseg.nii.gz"
+    if not path.is_file():
+        _fetch(key, path)
+    return path
+
+
+def _fetch(name: str, path: Path) -> None:
+    from nilearn import datasets, image
+
+    function, arguments = NAMED_ATLASES[name]
+    try:
+        atlas = getattr(datasets, f"fetch_atlas_{function}")(**arguments, verbose=0)
+    except OSError as error:
+        raise InputError(
+            f"nilearn could not download the atlas {name} ({type(error).__name__}). Run this once on a "
+            "machine that has a network, and copy its ~/nilearn_data here, or to where $NILEARN_DATA "
+            "points. Or set atlas to a label image."
+        ) from error
+    write_table(path.with_name(f"{stem(path)}.tsv"), atlas.lut[["index", "name"]].to_dict("records"))
+    with atomic(path) as partial:
+        image.load_img(atlas.maps).to_filename(partial)
+
+
+def read_labels(path: Path) -> dict[int, Label]:
+    """By `index`. Tabs, commas or semicolons separate the columns, whatever the file's suffix."""
+    lines = read_text(path).strip("\r\n").splitlines() or [""]
+    reader = csv.reader(lines, delimiter=max("\t;,", key=lines[0].count), skipinitialspace=True)
+    try:
+        header, *rows = [[cell.strip() for cell in row] for row in reader]
+    except csv.Error as error:
+        raise InputError(f"Cannot read {path}: {error}. Set atlas_labels to a table of names.") from error
+    header = [column_key(cell) for cell in header]
+    columns = [next((name for name in names if name in header), None) for names in _COLUMNS]
+    if None in columns[:2]:
+        raise InputError(f"{path} needs the columns index and name, and may have network. Give it a header.")
+    table = {}
+    for line, cells in enumerate(rows, 2):
+        if not any(cells):
+            continue
+        row: dict[str | None, str] = dict(zip(header, cells, strict=False))
+        index, name, network = (row.get(column, "") for column in columns)
+        number = re.fullmatch(r"(\d+)(\.0*)?", index)
+        if number is None or int(number[1]) in table:
+            raise InputError(
+                f"Line {line} of {path} has the index {index!r}. Give it a whole number of its own."
+            )
+        if any(cells[len(header) :]):
+            raise InputError(f"Line {line} of {path} has more cells than the header. Put its name in quotes.")
+        table[int(number[1])] = Label(*("" if is_missing(cell) else cell for cell in (name, network)))
+    return table
+
+
+def labels_beside(atlas: Path) -> Path | None:
+    """The table in the atlas's folder that has the most parts of its name, and no other but `dseg` or such.
+
+    That is BIDS's rule, by which one table serves an atlas in all its spaces and resolutions.
+    """
+    wanted = set(stem(atlas).split("_"))
+    tables = sorted(atlas.parent.glob("*.[tc]sv"), key=lambda path: (path.suffix != ".tsv", path.name))
+    parts = {path: set(path.stem.split("_")) for path in tables}
+    fitting = [
+        path
+        for path, its in parts.items()
+        if its == wanted or (its & _KINDS and its <= wanted | _KINDS and its & (wanted | {"dseg"}))
+    ]
+    return max(fitting, key=lambda path: len(parts[path] & wanted), default=None)
