@@ -20,29 +20,51 @@ def _repeated(rows: Rows) -> list[list[int]]:
     people = defaultdict(list)
     for index, row in enumerate(rows):
         people[participant_key(row["participant_id"])].append(index)
-    return [own for own in people.values() if len(own) > 1]
+    return [scans for scans in people.values() if len(scans) > 1]
+
+
+def _mean_squares(people: list[list[int]], values: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+    """Of each column, between and within participants, and their effective number of scans."""
+    sizes = np.array([len(scans) for scans in people])
+    total = sizes.sum()
+    means = np.array([values[scans].mean(0) for scans in people])
+    between = sizes @ np.square(means - sizes @ means / total) / (len(people) - 1)
+    within = sum(len(scans) * values[scans].var(0) for scans in people) / (total - len(people))
+    return between, within, (total - sizes @ sizes / total) / (len(people) - 1)
+
+
+def column_iccs(rows: Rows, values: np.ndarray) -> np.ndarray | None:
+    """The ICC of `reliability` for each column of `(scans, columns)`, if enough scans are repeated."""
+    people = _repeated(rows)
+    if len(people) < FEWEST:
+        return None
+    between, within, size = _mean_squares(people, values)
+    return (between - within) / (between + (size - 1) * within + 1e-18)
 
 
 def reliability(target: Target, rows: Rows, scores: np.ndarray) -> dict[str, Any]:
     """The one-way, single-measure ICC (Shrout and Fleiss, 1979) of the number, or of the log odds.
 
-    With more than two classes, it pools their variances, and takes the degrees of freedom of one.
+    With more than two classes, it pools their variances, and takes the degrees of freedom of one. Two scans
+    of an unchanged participant differ by less than the smallest detectable change 95 times in 100.
     """
-    if len(people := _repeated(rows)) < FEWEST:
+    people = _repeated(rows)
+    if len(people) < FEWEST:
         return {}
-    values = np.log(scores.clip(min=1e-12)) if target.classes else scores
-    values = values - values.mean(1, keepdims=True) if target.classes else values
-    sizes, means = np.array([len(own) for own in people]), np.array([values[own].mean(0) for own in people])
-    count, total = len(people), sizes.sum()
-    between = sizes @ np.square(means - sizes @ means / total).sum(1) / (count - 1)
-    within = sum(np.square(values[own] - mean).sum() for own, mean in zip(people, means, strict=True))
+    values = scores
+    if target.classes:  # scaled so that the variances add up to that of one class's log odds against another
+        values = np.log(scores.clip(min=1e-12))
+        values = (values - values.mean(1, keepdims=True)) * np.sqrt(2 / (target.outputs - 1))
+    between, within, size = map(np.sum, _mean_squares(people, values))
     if between + within < 1e-18:
         return {}
-    size = (total - sizes @ sizes / total) / (count - 1)  # of a participant, where these differ
-    ratio = between / max(within / (total - count), 1e-12 * between)
+    count = len(people)
+    total = sum(map(len, people))
+    ratio = between / max(within, 1e-12 * between)
     ratios = ratio / np.array([1, *stats.f.ppf([0.975, 0.025], count - 1, total - count)])
     icc, *interval = ((ratios - 1) / (ratios + size - 1)).tolist()
-    return {"reliability": {"icc": icc, "interval": interval, "participants": count, "scans": int(total)}}
+    found = {"icc": icc, "interval": interval, "participants": count, "scans": total}
+    return {"reliability": found | {"smallest_detectable_change": float(1.96 * np.sqrt(2 * within))}}
 
 
 def _order(session: str) -> tuple[Any, ...]:
@@ -55,9 +77,9 @@ def changes(target: Target, rows: Rows, scores: np.ndarray) -> list[dict[str, An
     """The rows of `change.tsv`, for each participant with several sessions. A session's runs are averaged."""
     shown = [target.positive] if target.positive else list(target.classes) or [""]
     table = []
-    for own in _repeated(rows):
+    for scans in _repeated(rows):
         sessions = defaultdict(list)
-        for index in own:
+        for index in scans:
             sessions[rows[index].get("session") or "", rows[index].get("years")].append(index)
         if len(sessions) < 2:
             continue
@@ -74,7 +96,7 @@ def changes(target: Target, rows: Rows, scores: np.ndarray) -> list[dict[str, An
             )
             table.append(
                 {
-                    "participant_id": rows[own[0]]["participant_id"],
+                    "participant_id": rows[scans[0]]["participant_id"],
                     "output": f"prob_{name}" if name else "prediction",
                     "sessions": len(keys),
                     "first_session": keys[0][0] or None,

@@ -6,7 +6,7 @@ import pytest
 from monai_neurotx.data.phenotypes.target import Target
 from monai_neurotx.data.study.cohort import read_cohort
 from monai_neurotx.data.study.times import assign_times
-from monai_neurotx.evaluation.sessions import changes, reliability
+from monai_neurotx.evaluation.sessions import changes, column_iccs, reliability
 
 NUMBER = Target("y")
 
@@ -21,6 +21,18 @@ def test_the_icc_is_that_of_the_worked_example_of_shrout_and_fleiss():
     ]
     assert [found["icc"], *found["interval"]] == pytest.approx([0.166, -0.133, 0.723], abs=1e-3)
     assert reliability(NUMBER, rows[:8], ratings[:2].reshape(-1, 1)) == {}
+    assert found["smallest_detectable_change"] == pytest.approx(1.96 * (2 * 6.26) ** 0.5, abs=0.01)
+    columns = np.column_stack([ratings.ravel(), np.arange(24) // 4])
+    assert column_iccs(rows, columns) == pytest.approx([0.166, 1], abs=1e-3)
+
+
+def test_the_smallest_detectable_change_of_two_classes_is_in_log_odds():
+    odds = np.random.default_rng(0).normal(size=(8, 1))
+    rows = [{"participant_id": str(index // 2)} for index in range(8)]
+    chances = np.hstack([1 / (1 + np.exp(odds)), 1 / (1 + np.exp(-odds))])
+    found = reliability(Target("y", ("a", "b"), "b"), rows, chances)["reliability"]
+    wanted = 1.96 * np.sqrt(np.square(odds[::2] - odds[1::2]).mean())
+    assert found["smallest_detectable_change"] == pytest.approx(wanted)
 
 
 def test_change_follows_time_or_else_the_sessions_names_and_averages_runs():
