@@ -14,10 +14,11 @@ from monai.bundle import ConfigParser
 from torch import nn
 
 from monai_neurotx.bundle.applied_scans import Opened, open_scans
-from monai_neurotx.bundle.features import RunFeatures, table_readers
+from monai_neurotx.bundle.features import read_run_features, table_readers
 from monai_neurotx.bundle.wiring import bundle_files
 from monai_neurotx.data.items import Load, loader_of, scoring_items
 from monai_neurotx.data.phenotypes.covariates import Covariates
+from monai_neurotx.data.phenotypes.features import FeatureTables
 from monai_neurotx.data.study.cohort import Scan
 from monai_neurotx.engines.distributed import join, say, shard
 from monai_neurotx.engines.sharing import together
@@ -94,7 +95,7 @@ class AppliedCohort:
             say(f"QC doubts {len(doubtful)} scans: {some(doubtful)}.")
 
     @cached_property
-    def features(self) -> RunFeatures | None:
+    def features(self) -> FeatureTables | None:
         """The run's features for these scans. Its own cohort finds them where training did."""
         trained = () if self.settings.dataset_dir else self.run.record.settings.get("features") or ()
         if (
@@ -102,22 +103,21 @@ class AppliedCohort:
             or "features" not in self.settings.names
         ):
             return None
-        found = RunFeatures.read(self.run, paths, self.scans)
-        for line in (*found.tables.notes(self.scans), *found.tables.warnings(self.scans), *found.doubts):
-            say(line)
-        found.flag(self.scans)
-        return found
+        cohort = self.opened.cohort
+        said = len(cohort.findings)
+        tables = read_run_features(self.run, paths, cohort, scored=self.settings.job == "evaluate")
+        for finding in cohort.findings[said:]:
+            say(str(finding))
+        return tables
 
     @property
     def warnings(self) -> list[str]:
-        lines = [*self.features.tables.warnings(self.scans), *self.features.doubts] if self.features else []
-        return lines + self.opened.cohort.warnings
+        return self.opened.cohort.warnings
 
     def subjects(
         self, load: Load, cache: Path | None = None, covariates: Covariates | None = None
     ) -> Subjects:
-        tables = self.features.tables if self.features else None
-        return Subjects.of(self.scans, load, cache, **table_readers(covariates, tables))
+        return Subjects.of(self.scans, load, cache, **table_readers(covariates, self.features))
 
     def say_done(self, what: str, where: str) -> None:
         say(f"{what}{', by a model of synthetic data,' if self.run.record.synthetic else ''} {where}")

@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from monai_neurotx.bundle.applied_cohort import AppliedCohort
-from monai_neurotx.bundle.features import RunFeatures
+from monai_neurotx.bundle.features import as_trained
 from monai_neurotx.bundle.input_checks import multimodal
 from monai_neurotx.bundle.inputs import input_subjects
 from monai_neurotx.data.items import KEPT_BYTES, loader_of
@@ -37,10 +37,8 @@ class AppliedInputs(AppliedCohort):
         for name, own in inputs.items():
             scans = [scan for scan in cohort.scans if name in scan.inputs_used]
             if own.tables and scans:
-                found = RunFeatures.judge(own.tables, TableRidge().load_state(state_of(name, state)), scans)
-                inputs[name] = replace(own, tables=found.tables)
-                found.flag(scans)
-                cohort.warn(*found.doubts)
+                ridge = TableRidge().load_state(state_of(name, state))
+                inputs[name] = replace(own, tables=as_trained(own.tables, ridge, cohort, scans))
         return inputs
 
     def announce(self) -> None:

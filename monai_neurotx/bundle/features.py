@@ -1,26 +1,24 @@
 """The tables beside the scans, as inputs of subjects."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from monai_neurotx.data.phenotypes.covariates import Covariates
-from monai_neurotx.data.phenotypes.features import SPARSE, FeatureTables, feature_warning
-from monai_neurotx.data.phenotypes.leaks import giving_away
+from monai_neurotx.data.phenotypes.features import FeatureTables
 from monai_neurotx.data.phenotypes.target import Target
-from monai_neurotx.data.study.cohort import Scan
+from monai_neurotx.data.study.cohort import Cohort, Scan
 from monai_neurotx.members.features import TableRidge
-from monai_neurotx.members.ridge import sessions
 from monai_neurotx.runs.model import feature_states
 from monai_neurotx.runs.run import Run
 from monai_neurotx.utils.errors import InputError, some
 from monai_neurotx.views.subjects import Reader
 
 FAR_SHARE = 0.25  # of a column's values, as when one site of several has another unit
+FEWEST_SCANS = 10  # of which such a share tells anything
+FACTOR = 8  # by which units differ at least
 FAR_ALONE = 10  # standard deviations, from which one value is flagged whatever the others are
 
 
@@ -44,64 +42,48 @@ def check_features(run: Run, paths: Sequence[Path], required: bool) -> None:
         )
 
 
-def leak_warnings(tables: FeatureTables, scans: Sequence[Scan], target: Target) -> list[str]:
-    """Name the columns that give the labels away. They stay in use, since test labels must choose nothing."""
-    labelled = [own[0] for own in sessions([scan for scan in scans if scan.label is not None])]
-    truth, columns = target.values(scan.label for scan in labelled), tables.columns
-    names = tables.named(columns, giving_away(tables.rows(labelled, columns), truth, bool(target.classes)))
-    doubt = (
-        "each give away the target almost without error. If they are copies of it, were derived from it or "
-        "follow the order of the rows, the score means nothing until they are taken out"
-    )
-    return [feature_warning(doubt, names)] if names else []
+def read_run_features(
+    run: Run, paths: Sequence[Path], cohort: Cohort, *, scored: bool = False
+) -> FeatureTables:
+    """`as_trained`, from the tables at `paths`. No feature may give away labels that are `scored`."""
+    ridge = TableRidge().load_state(feature_states(run)[0])
+    tables = FeatureTables.read(paths, cohort.scans, run.target.column, ridge.arrays["columns"].tolist())
+    return as_trained(tables, ridge, cohort, cohort.scans, run.target if scored else None)
 
 
-class RunFeatures(NamedTuple):
-    """`tables` have the run's columns, in its order, without the numbers that it knows to be codes.
+def as_trained(
+    tables: FeatureTables,
+    ridge: TableRidge,
+    cohort: Cohort,
+    scans: Sequence[Scan],
+    target: Target | None = None,
+) -> FeatureTables:
+    """The columns that `ridge` learnt from, in its order, without the numbers that it knows to be codes.
 
-    `doubts` name the columns that are not as in training, and `doubtful` those of each scan.
+    A column in another unit is refused, and a scan with doubtful features is flagged.
     """
-
-    tables: FeatureTables
-    doubts: list[str]
-    doubtful: list[list[str]]
-
-    @staticmethod
-    def read(run: Run, paths: Sequence[Path], scans: Sequence[Scan]) -> "RunFeatures":
-        ridge = TableRidge().load_state(feature_states(run)[0])
-        columns = ridge.arrays["columns"].tolist()
-        tables = FeatureTables.read(paths, scans, run.target.column, columns)
-        found = RunFeatures.judge(tables, ridge, scans)
-        return found._replace(doubts=found.doubts + leak_warnings(found.tables, scans, run.target))
-
-    @staticmethod
-    def judge(tables: FeatureTables, ridge: TableRidge, scans: Sequence[Scan]) -> "RunFeatures":
-        columns, used = ridge.arrays["columns"].tolist(), np.isfinite(ridge.arrays["spread"])
-        tables.rows(scans[:1], columns)  # which names any that are lacking
-        tables = replace(tables, columns=columns).without(ridge.codes)
-        rows, present = tables.rows(scans, columns), np.array([[bool(tables.of(scan))] for scan in scans])
-        missing, far = np.isnan(rows) & used & present, ridge.off_scale(rows)
-        known = np.isfinite(rows).sum(0)
-        empty, sparse = used & (known == 0), 2 * missing.sum(0) > present.sum()
-        shifted = far.sum(0) > known * (FAR_SHARE if len(scans) >= 10 else 0.5)
-        faults = {
-            "are empty for every scan, and get the training means": empty,
-            SPARSE: sparse & ~empty,
-            "are often far from the training values, as if in another unit": shifted,
-        }
-        own = (missing & sparse) | (far & shifted) | (ridge.distances(rows) > FAR_ALONE)
-        return RunFeatures(
-            tables,
-            [
-                feature_warning(fault, tables.named(columns, found))
-                for fault, found in faults.items()
-                if found.any()
-            ],
-            [tables.named(columns, chosen) for chosen in own],
-        )
-
-    def flag(self, scans: Sequence[Scan]) -> None:
-        for scan, names in zip(scans, self.doubtful, strict=True):
-            if names or not self.tables.of(scan):
-                flag = f"doubtful features ({some(names, 3)})" if names else "no features"
-                scan.qc = scan.qc | {"flags": [*scan.qc.get("flags", []), flag]}
+    tables = tables.of_run(scans, ridge.arrays["columns"].tolist(), ridge.codes)
+    tables.check(cohort, scans, target)
+    rows = tables.rows(scans, tables.columns)
+    known = np.isfinite(rows).sum(0)
+    mean = ridge.arrays["mean"]
+    spread = ridge.arrays["spread"]
+    far = ridge.off_scale(rows)
+    # A few patients may be far from everyone, but not by such a factor.
+    middle = np.ma.median(np.ma.masked_where(~(rows > 0), rows), axis=0).filled(np.nan)
+    is_scaled = (mean > spread) & ((middle > FACTOR * mean) | (middle < mean / FACTOR))
+    shifted = is_scaled | ((known >= FEWEST_SCANS) & (far.sum(0) > FAR_SHARE * known))
+    if shifted.any():
+        names = some(tables.named(shifted), 20)
+        fault = f"These features are far from their training values, as if in another unit: {names}."
+        cohort.refuse("feature_units", fault, "Convert them.")
+    cohort.stop_at_problems("Cannot use these features")
+    sparse = np.isfinite(spread) & (2 * known < len(rows))
+    doubtful = (np.isnan(rows) & sparse) | (far & shifted) | (ridge.distances(rows) > FAR_ALONE)
+    for scan, chosen in zip(scans, doubtful, strict=True):
+        if chosen.any() or not tables.of(scan):
+            flag = (
+                f"doubtful features ({some(tables.named(chosen), 3)})" if tables.of(scan) else "no features"
+            )
+            scan.qc = scan.qc | {"flags": [*scan.qc.get("flags", []), flag]}
+    return tables

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 
 from monai_neurotx.bundle.backbone import check_backbone, choose_backbone, has_backbone
-from monai_neurotx.bundle.features import leak_warnings
 from monai_neurotx.bundle.gradient_settings import refuse_gradient_settings
 from monai_neurotx.data.phenotypes.target import Target
 from monai_neurotx.data.study.batches import check_fold
@@ -60,5 +59,4 @@ def check_inputs(
             except InputError as error:
                 raise InputError(f"Among the {len(scans)} with the input {name}: {error}") from error
         if own.tables:
-            cohort.notes += own.tables.notes(scans)
-            cohort.warn(*leak_warnings(own.tables, scans, target), *own.tables.warnings(scans))
+            own.tables.check(cohort, scans, target)

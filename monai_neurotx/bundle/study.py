@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from monai_neurotx.bundle.cohorts import open_cohort
-from monai_neurotx.bundle.features import leak_warnings
 from monai_neurotx.bundle.input_checks import check_inputs
 from monai_neurotx.bundle.seen_participants import recall
 from monai_neurotx.data.cache import check_writable
@@ -21,9 +20,9 @@ from monai_neurotx.data.study.batches import assign_batches, check_fold
 from monai_neurotx.data.study.cohort import Cohort, Scan, copies, twins
 from monai_neurotx.data.study.fitted_group import (
     check_fitted,
+    check_scored,
     learnable,
     mark_fitted,
-    unscored_warnings,
     with_others,
 )
 from monai_neurotx.data.study.groups import assign_groups, check_visits, family_warnings
@@ -145,7 +144,6 @@ class Study:
 
     def warnings(self) -> list[str]:
         lines = [] if any(scan.group for scan in self.cohort.scans) else family_warnings(self.cohort)
-        lines += self.features.warnings(self.cohort.scans) if self.features else []
         return lines + self.cohort.warnings
 
 
@@ -195,15 +193,14 @@ def _design(settings: Settings, study: Study) -> None:
         assign_batches(cohort, settings.harmonise, study.covariates, target.column)
     if settings.features and not study.modality.wiring.has_inputs:  # to which they are one more input
         study.features = FeatureTables.read(settings.features, cohort.scans, target.column)
-        study.notes += study.features.notes(cohort.scans)
-        cohort.warn(*leak_warnings(study.features, cohort.scans, target))
+        study.features.check(cohort, cohort.scans, target)
     if settings.shuffle_labels:
         shuffle_labels(cohort.scans, split_seed(settings))
     if settings.fit_on:
         mark_fitted(cohort, settings.fit_on)
         study.notes += check_fitted(cohort, settings.fit_on, target)
     study.plans, study.deconfound = _plan(settings, cohort, target), settings.deconfound
-    cohort.warn(*unscored_warnings(study.plans, cohort.scans))
+    check_scored(cohort, study.plans)
     for fold in study.plans:
         study.weighed(fold, "train")  # which may refuse
         check_fold(

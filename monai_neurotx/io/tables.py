@@ -20,6 +20,7 @@ from monai_neurotx.utils.files import write_text
 
 ID_COLUMNS = ("participant_id", "file_id")  # the second is ABIDE's
 SESSION_COLUMNS = ("session_id", "session")
+DELIMITERS = "\t;,"  # and spaces, where there is none of these
 ROW_NAMES = "(row names)"  # for the first column, where pandas and R leave it unnamed
 _ALWAYS_USED = (*ID_COLUMNS, *SESSION_COLUMNS, "image", "site", "site_id", "sex")
 _SITES = [
@@ -68,7 +69,7 @@ class Table:
     header: list[str]
     rows: list[dict[str, str]]
     lines: list[int]
-    doubled: Mapping[str, str] = field(default_factory=dict)
+    doubled: dict[str, str] = field(default_factory=dict)
     delimiter: str = "\t"
 
     def find(self, *names: str) -> str | None:
@@ -80,7 +81,8 @@ class Table:
         return spelling.get(key)
 
     def require(self, name: str, setting: str) -> str:
-        if (column := self.find(name)) is None:
+        column = self.find(name)
+        if column is None:
             raise InputError(
                 f"{self.path} has no column {name!r}. Set {setting} to one of: {some(self.header, 30)}."
             )
@@ -94,7 +96,13 @@ def read_table(path: Path, *, first_is_id: bool = False) -> Table:
         first_is_id: the header is the first line below any title, and `header[0]` is the id column.
     """
     lines = _lines(path)
-    start, delimiter = _first_line(path, lines) if first_is_id else _find_header(path, lines)
+    found = _first_line(path, lines) if first_is_id else _header_in(lines) or _header_in(lines, " ")
+    if not found:
+        raise InputError(
+            f"{path} has no participant_id column. Give it a header with one, "
+            "and separate the columns by tabs, commas or semicolons."
+        )
+    start, delimiter = found
     reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True, strict=False)
     try:
         (_, header), *body = [
@@ -168,7 +176,9 @@ def _sheet(path: Path) -> str:
 
 def _tell_apart(path: Path, header: list[str], body: list[list[str]]) -> tuple[list[str], dict[str, str]]:
     """Of columns with one name, keep one if they are equal, or else number them. Say why of those."""
-    places, names, doubled = defaultdict(list), list(header), {}
+    places = defaultdict(list)
+    names = list(header)
+    doubled = {}
     for place, name in enumerate(header):
         places[column_key(name)].append(place)
     for key, same in places.items():
@@ -187,26 +197,18 @@ def _first_line(path: Path, lines: Sequence[str]) -> tuple[int, str]:
     filled = {number: line for number, line in enumerate(lines[:50]) if line.strip(' \t\n;,"')}
     if not filled:
         raise InputError(f"{path} is empty. Give it a header, and a row for each id.")
-    delimiter = max("\t;,", key=lambda mark: sum(mark in line for line in filled.values()))
+    counts = {mark: sum(mark in line for line in filled.values()) for mark in DELIMITERS}
+    delimiter = max(counts, key=counts.__getitem__) if 4 * sum(counts.values()) > len(filled) else " "
     beside = {n: sum(bool(cell.strip()) for cell in line.split(delimiter)[1:]) for n, line in filled.items()}
     return next(n for n, cells in beside.items() if cells >= min(2, max(beside.values()))), delimiter
 
 
-def _header_in(lines: Sequence[str]) -> tuple[int, str] | None:
+def _header_in(lines: Sequence[str], marks: str = DELIMITERS) -> tuple[int, str] | None:
     for number, line in enumerate(lines[:50]):
-        for delimiter in sorted("\t;,", key=line.count, reverse=True):
+        for delimiter in sorted(marks, key=line.count, reverse=True):
             if any(column_key(cell.strip().strip('"')) in ID_COLUMNS for cell in line.split(delimiter)):
                 return number, delimiter
     return None
-
-
-def _find_header(path: Path, lines: Sequence[str]) -> tuple[int, str]:
-    if found := _header_in(lines):
-        return found
-    raise InputError(
-        f"{path} has no participant_id column. Give it a header with one, "
-        "and separate the columns by tabs, commas or semicolons."
-    )
 
 
 def unguard(cell: str) -> str:

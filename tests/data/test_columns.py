@@ -14,7 +14,9 @@ from monai_neurotx.data.phenotypes.features import FeatureTables
 from monai_neurotx.data.phenotypes.selection import select
 from monai_neurotx.data.phenotypes.target import Target
 from monai_neurotx.data.sampler import BalancedBatches
+from monai_neurotx.data.study.batches import assign_known_batches
 from monai_neurotx.data.study.cohort import Cohort, Scan
+from monai_neurotx.data.study.fitted_group import mark_fitted
 from monai_neurotx.data.study.groups import assign_groups, family_warnings
 from monai_neurotx.data.study.shuffling import shuffle_labels
 from monai_neurotx.data.study.splits import check_groups_whole, make_folds, split_participants
@@ -75,6 +77,43 @@ def test_select_keeps_the_rows_that_meet_every_condition_and_lists_the_others(te
 def test_select_refuses_what_it_cannot_follow(text, message):
     with pytest.raises(InputError, match=message):
         select(people(), text)
+
+
+@pytest.mark.parametrize("other", ["controls", "contorl", "ctrl", "HC", "healthy"])
+@pytest.mark.parametrize("choose", [select, mark_fitted])
+def test_a_condition_on_a_class_that_is_spelt_twice_is_refused_unless_it_names_both(choose, other):
+    cells = ["control", other, "patient", "patients"]
+    choose(cohort := cohort_of(group=cells), "group == control")
+    assert [other in problem and "patient" not in problem for problem in cohort.problems] == [True]
+    choose(cohort := cohort_of(group=cells), f"group in control,{other}")
+    assert cohort.problems == []
+
+
+@pytest.mark.parametrize(
+    ("sex", "age", "fault"),
+    [
+        (["female", "M"], [20, 30], None),
+        ([0, 1], [20, 30], "0, 1 for sex"),
+        (["F", "M"], ["young", 30], "young"),
+    ],
+)
+def test_a_harmonised_runs_covariates_must_be_coded_as_in_training(sex, age, fault):
+    cohort = cohort_of(hospital="AB", sex=sex, age=age)
+    run = {
+        "column": "site",
+        "sites": ["A", "B"],
+        "new_sites": [],
+        "covariates": [["sex", [*"FM"]], ["age", None]],
+    }
+    if fault:
+        with pytest.raises(InputError, match=f"{fault}.*covariate_coding"):
+            assign_known_batches(cohort, run, False)
+    else:
+        assign_known_batches(cohort, run, False)
+        assert [scan.batch for scan in cohort.scans] == [
+            ("A", {"sex": "F", "age": 20}),
+            ("B", {"sex": "M", "age": 30}),
+        ]
 
 
 @pytest.mark.parametrize("text", ["DX_GROUP == 2", "DX_GROUP == Control", "DX_GROUP not in autism"])
@@ -173,7 +212,9 @@ def test_feature_tables_join_by_id_and_by_column_name(tmp_path):
     tables = FeatureTables.read([tmp_path / "rh.csv", tmp_path / "lh.tsv"], scans, "y")
     wanted = [[np.nan, 5, 8], [2, 6, 9], [np.nan] * 3]
     np.testing.assert_array_equal(tables.rows(scans, ["left", "right", "etiv"]), wanted)
-    assert "sub-2" in tables.notes(scans)[0]
+    cohort = Cohort(tmp_path)
+    tables.check(cohort, scans)
+    assert cohort.findings[0].participants == ("sub-2",)
     with pytest.raises(InputError, match="lack: volume"):
         tables.rows(scans, ["volume"])
 
@@ -229,4 +270,4 @@ def test_a_feature_table_as_people_save_it_gives_the_same_numbers(tmp_path, text
     scans = cohort_of(y="ab").scans
     tables = FeatureTables.read([tmp_path / "f.csv"], scans, "y")
     assert tables.rows(scans, tables.columns).tolist() == [[2.758, 10.5], [3, 7]]
-    assert ("remarks" in "".join(tables.notes(scans))) == ("remarks" in text)
+    assert tables.columns == ["a", "b"]

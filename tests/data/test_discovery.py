@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from monai_neurotx.data.study.cohort import read_cohort
 from monai_neurotx.modalities.series.discovery import find_series
-from monai_neurotx.modalities.volumes.discovery import find_volumes
+from monai_neurotx.modalities.volumes.discovery import check_contrast_agent, find_volumes
 
 SUBS, CODES = ["sub-A1", "sub-PET2"], ["0040013", "0040027"]
 ANAT, FUNC = "{0}/anat/{0}_", "{0}/func/{0}_task-rest_"
@@ -105,7 +105,7 @@ LAYOUTS = {
         find_volumes,
         SUBS,
         ["{0}_T1w.nii.gz"],
-        [*under("mri/", "mwp1 s6mwp2 p0 wm y_ wj", "{0}_T1w.nii"), "mri/rp1{0}_T1w_affine.nii"],
+        [*under("mri/", "mwp1 s6mwp2 p0 wm y_ wj wj_ wmi", "{0}_T1w.nii"), "mri/rp1{0}_T1w_affine.nii"],
     ),
     "spm": (find_volumes, CODES, ["{0}.nii.gz"], under("", "c1 c2 rc1 smwc1 iy_", "{0}.nii")),
     "converted series": (
@@ -113,6 +113,46 @@ LAYOUTS = {
         CODES,
         ["{0}_Sagittal_MPRAGE_Phase_A-P.nii"],
         under("{0}_", "tfl_b1map T1w_MPR_vNav_setter T1_Map MPRAGE_phase", ".nii"),
+    ),
+    "a converted mp2rage": (
+        find_volumes,
+        CODES,
+        ["{0}/t1_mp2rage_sag_UNI_Images_8.nii"],
+        under("{0}/t1_mp2rage_sag_", "INV1_6 T1_Images_7 INV2_9 UNI-DEN_10", ".nii"),
+    ),
+    "converted echoes": (
+        find_volumes,
+        CODES,
+        ["{0}_MEMPRAGE_5_e1.nii"],
+        under("{0}_MEMPRAGE_5_e", "2 3", ".nii"),
+    ),
+    "echoes and their combination": (
+        find_volumes,
+        CODES,
+        ["{0}_MEMPRAGE_RMS_6.nii"],
+        under("{0}_MEMPRAGE_5_", "echo1 echo2", ".nii"),
+    ),
+    "heudiconv's echoes": (
+        find_volumes,
+        SUBS,
+        [ANAT + "T1w_heudiconv318_e1.nii"],
+        [ANAT + "T1w_heudiconv318_e2.nii"],
+    ),
+    "uk biobank": (
+        find_volumes,
+        CODES,
+        ["{0}_20252_2_0/T1/T1.nii.gz"],
+        under(
+            "{0}_20252_2_0/T1/T1_",
+            "brain orig_defaced first/T1_first_all_fast_firstseg first/T1_unbiased_brain",
+            ".nii.gz",
+        ),
+    ),
+    "repeats after contrast agent": (
+        find_volumes,
+        CODES,
+        ["{0}/Ax_T1_BRAVO_pre_5.nii"],
+        under("{0}/Ax_T1_BRAVO", "_+C_9 +C_10 _post_gad_11 _KM_12 _PostContrast_13", ".nii"),
     ),
     "contrasts by name": (
         find_volumes,
@@ -410,6 +450,66 @@ def test_the_content_tells_series_from_other_tables(tmp_path, lay_out, chosen, l
 def test_a_folder_of_matrices_says_what_it_holds(tmp_path, lay_out):
     lay_out(tmp_path, {"1_connectome.csv": MATRIX, "2_connectome.csv": MATRIX})
     assert "Passed over connectivity matrices (2)" in read_cohort(tmp_path, None, find_series).problems[0]
+
+
+def save(path, voxels, shift=0):
+    nib.Nifti1Image(
+        voxels.astype(np.float32), nib.affines.from_matvec(6 * np.eye(3), [shift, 0, 0])
+    ).to_filename(path)
+
+
+RADIUS = np.linalg.norm(np.indices((32, 32, 32)) - 15.5, axis=0)
+NOISE = np.random.default_rng(0).normal(0, 10, RADIUS.shape)
+
+
+def head(fluid, white):
+    return np.where(RADIUS < 4, fluid, white + NOISE) * (RADIUS < 14)
+
+
+@pytest.mark.parametrize(
+    "other",
+    [head(4000, 1100), RADIUS.round() * (RADIUS < 14), (np.indices(RADIUS.shape).T // 8) @ [1, 4, 16]],
+)
+def test_a_map_or_a_label_image_is_no_scan_whatever_it_is_called(tmp_path, lay_out, chosen, other):
+    save(tmp_path / "1_T1_sag_visit1.nii", head(100, 600))
+    save(tmp_path / "1_T1_visit2.nii", other, shift=3)
+    assert list(chosen(lay_out(tmp_path, [], ["1"]), find_volumes)) == ["1_T1_sag_visit1.nii"]
+
+
+@pytest.mark.parametrize(
+    ("ends", "shift", "are_two"),
+    [
+        ("5 9", 0, False),
+        ("pre post", 0, False),
+        ("5 9", 3, True),
+        ("run1 run2", 0, True),
+        ("2019 2021", 0, True),
+    ],
+)
+def test_images_on_one_grid_are_two_scans_only_if_they_name_two_visits(
+    tmp_path, lay_out, chosen, ends, shift, are_two
+):
+    names = under("P01_T1_", ends, ".nii")
+    for index, name in enumerate(names):
+        save(tmp_path / name, head(100, 600 + index), index * shift)
+    problems = read_cohort(lay_out(tmp_path, [], ["P01"]), None, find_volumes).problems
+    globs = [None] if are_two else re.findall(r"'(\S+)'", problems[0])
+    assert sorted(name for glob in globs for name in chosen(tmp_path, find_volumes, files=glob)) == sorted(
+        names
+    )
+    assert len(globs) + are_two == 2
+
+
+@pytest.mark.parametrize("end", ["ce-gad_T1w", "acq-postgad_T1w", "T1+C", "T1_Gd", "T1_post-contrast"])
+def test_contrast_agent_in_only_some_is_refused(tmp_path, lay_out, end):
+    plain = ["sub-1_T1w", "sub-GAD2_T1w", "GAD_003_T1", "sub-4_ce-none_T1w", "sub-5_T1_pre_contrast"]
+    lay_out(tmp_path, [f"{name}.nii" for name in (*plain, f"sub-6_{end}")])
+    cohort = read_cohort(tmp_path, None, find_volumes)
+    check_contrast_agent(cohort)
+    assert ["1 of 6 scans" in problem and "sub-6" in problem for problem in cohort.problems] == [True]
+    alone = read_cohort(tmp_path, None, find_volumes, files="sub-6*")
+    check_contrast_agent(alone)
+    assert alone.problems == []
 
 
 def test_the_content_tells_a_head_from_other_images(tmp_path, lay_out, chosen):

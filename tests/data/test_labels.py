@@ -34,10 +34,13 @@ def test_sure_spellings_of_a_class_are_one_class(cohort_with, cells):
 @pytest.mark.parametrize(
     ("cells", "named"),
     [
-        ("w,m,weiblich,männlich", "m and männlich; w and weiblich"),
+        ("w,m,weiblich,männlich", "m and männlich"),
         ("HC,PD,healthy control,Parkinson's disease", "HC and healthy control"),
         ("control,patient,patients", "patient and patients"),
-        ("control,contorl,patient", "contorl and control"),
+        ("control,contorl,patient", "control and contorl"),
+        ("ctrl,control,patient", "ctrl and control"),
+        ("HC,control,patient", "HC and control"),
+        ("control,scz,schizophrenia", "scz and schizophrenia"),
         ("1,2,F,M", "1, 2, but also F, M"),
         ("0,1,withdrawn", "0, 1, but also withdrawn"),
     ],
@@ -47,9 +50,44 @@ def test_classes_that_cannot_all_be_meant_are_refused_by_name(cohort_with, cells
     assert [named in problem for problem in cohort.problems] == [True]
 
 
-def test_one_abbreviation_among_the_classes_draws_a_warning(cohort_with):
-    assert len(set(labels(cohort := cohort_with(y=["ctrl", "control", "patient"])))) == 3
-    assert ["ctrl and control" in line for line in cohort.warnings] == [True]
+@pytest.mark.parametrize(
+    ("negative", "positive"),
+    [
+        ("control", "case"),
+        ("Controls", "Cases"),
+        ("CN", "AD"),
+        ("healthy control", "depressed"),
+        ("TD", "ASD"),
+        ("Kontrolle", "Fall"),
+        ("normal", "abnormal"),
+        ("non-converter", "converter"),
+        ("no_dementia", "dementia"),
+        ("unaffected", "affected"),
+        ("amyloid-", "amyloid+"),
+        ("placebo", "drug"),
+        ("control", "nonresponder"),
+        ("F", "M"),
+        ("0", "1"),
+    ],
+)
+def test_the_controls_are_the_negative_class(cohort_with, negative, positive):
+    cohort = cohort_with(y=[negative, positive])
+    target = choose_target(cohort, "y", "classification", None)
+    assert (target.positive, target.classes) == (positive, tuple(sorted([negative, positive], key=str.lower)))
+    assert choose_target(cohort, "y", "classification", negative).positive == negative
+
+
+def test_the_tables_description_tells_which_code_is_the_controls(cohort_with, tmp_path):
+    (tmp_path / "participants.json").write_text('{"y": {"Levels": {"1": "patient", "2": "control"}}}')
+    assert choose_target(cohort_with(y=[1, 2]), "y", "classification", None).positive == "1"
+
+
+@pytest.mark.parametrize("task", ["regression", "classification"])
+@pytest.mark.parametrize("codes", [[-818, -121], [-313], [-818, -3, -999]])
+def test_negative_codes_of_any_spelling_are_no_ratings(cohort_with, task, codes):
+    cohort = cohort_with(y=[1, 2, 3, 4] * 4 + codes * 2)
+    assert set(labels(cohort, task=task)) == set("1234") or "-3, which may stand" in cohort.problems[0]
+    assert {"-818", "-121", "-313"}.isdisjoint(scan.label for scan in cohort.scans)
 
 
 @pytest.mark.parametrize(
@@ -128,9 +166,11 @@ def test_a_label_like_the_runs_is_no_code_in_a_small_table(cohort_with):
 
 
 @pytest.mark.parametrize(
-    ("column", "values", "mean", "warns"),
+    ("column", "values", "mean", "refused"),
     [
         ("age", [12 * age for age in AGES], 48, True),
+        ("age", [365 * age for age in AGES], 48, True),
+        ("age", [*AGES, 480], 48, True),
         ("age", [40, 90, 140], 48, True),
         ("age", AGES, 576, True),
         ("volume", [1.2, 1.4], 1300, True),
@@ -138,10 +178,10 @@ def test_a_label_like_the_runs_is_no_code_in_a_small_table(cohort_with):
         ("age", [85, 97], 48, False),
     ],
 )
-def test_labels_on_another_scale_than_the_runs_draw_a_warning(cohort_with, column, values, mean, warns):
+def test_labels_on_another_scale_than_the_runs_are_refused(cohort_with, column, values, mean, refused):
     label_scans(cohort := cohort_with(**{column: values}), Target(column))
     check_unit(cohort, column, None, mean, mean / 3)
-    assert ["same unit" in line for line in cohort.warnings] == ([True] if warns else [])
+    assert ["another unit" in line for line in cohort.problems] == [True] * refused
 
 
 @pytest.mark.parametrize(("unit", "problems"), [("Months", 1), ("yr", 0)])
@@ -151,12 +191,27 @@ def test_a_described_unit_is_held_to_the_runs(cohort_with, tmp_path, unit, probl
     (tmp_path / "participants.json").write_text(json.dumps({"Age": {"Units": unit}}))
     label_scans(cohort := cohort_with(age=[40, 50]), Target("age"))
     check_unit(cohort, "age", trained.found["target_unit"], 48, 16)
-    assert sum("age in months, but the run's unit is years" in line for line in cohort.problems) == problems
+    assert (
+        sum("age is in months here, but the run's unit is years" in line for line in cohort.problems)
+        == problems
+    )
 
 
-def test_ages_in_two_units_draw_a_warning(cohort_with):
-    labels(cohort := cohort_with(age=[*AGES, 300, 420]), "age", "regression")
-    assert ["one unit" in line for line in cohort.warnings] == [True]
+@pytest.mark.parametrize(
+    ("column", "values", "refused"),
+    [
+        ("age", [*AGES, 300, 420], True),
+        ("age", [*range(4, 12), 60, 96], True),
+        ("age", [30, 40, *(12 * age for age in AGES)], True),
+        ("volume", [3.1, 3.5, 3.8, 4.0, 4.4, 3900], True),
+        ("age", [*range(4, 12), *range(25, 40)], False),
+        ("age", [0.1, 0.5, 1, 2, 4, 9], False),
+        ("lesion", [0.01, 0.4, 1, 3, 12, 90], False),
+    ],
+)
+def test_values_in_two_units_are_refused(cohort_with, column, values, refused):
+    labels(cohort := cohort_with(**{column: values}), column, "regression")
+    assert ["another unit" in line for line in cohort.problems] == [True] * refused
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ STRAY = ["1,2", "", "", "", ""]
 
 
 def as_target(cohort):
+    cohort.allow = ("target_units",)
     choose_target(cohort, "x", "regression", None)
     refuse(cohort.problems, "Problems")
     return [float(scan.label) for scan in cohort.scans]

@@ -26,9 +26,9 @@ def cells(cohort, column):
     return [scan.cell(column) for scan in cohort.scans]
 
 
-def test_every_column_joins_the_scans_row_and_a_sessions_own_value_comes_first(cohort_of):
+def test_every_column_joins_the_scans_row_and_a_session_has_its_own_value_or_none(cohort_of):
     cohort = cohort_of(SCANS | TABLES)
-    assert cells(cohort, "age") == ["21", "22", "30", "33"]
+    assert cells(cohort, "age") == ["21", "22", None, "33"]
     assert cells(cohort, "coil") == ["a", "b", None, None]
     assert cells(cohort, "sex") == ["F", "F", "M", "M"]
     assert cells(cohort, "IQ") == ["90", "90", "110", "110"]
@@ -44,7 +44,7 @@ def test_select_takes_a_column_of_a_sessions_file(cohort_of):
 def test_a_column_with_two_meanings_is_refused_only_when_it_is_used(cohort_of):
     cohort = cohort_of(SCANS | TABLES | {"phenotype/key.tsv": "item\tmeaning"})
     assert (cohort.problems, cells(cohort, "iq.total")) == ([], ["6", "6", "5", "5"])
-    assert "key.tsv has no participant_id" in cohort.describe()[-1]
+    assert "key.tsv has no participant_id" in cohort.notes[0]
     with pytest.raises(InputError, match=r"Name one of: iq\.total, sleep\.total"):
         choose_target(cohort, "total", "regression", None)
     with pytest.raises(InputError, match=r"sleep\.tsv has several values of nights for sub-1"):
@@ -78,3 +78,77 @@ def test_a_label_may_change_between_sessions(cohort_of, tmp_path, column, visits
     found = [(scan.key, scan.label, scan.source) for scan in cohort.scans]
     assert found == [("2", "well", tmp_path / names[0]), ("2", "ill", tmp_path / names[1])]
     assert cohort.problems == []
+
+
+def labelled(cohort, column="age"):
+    choose_target(cohort, column, "regression", None)
+    return {scan.source.name.partition(".")[0]: scan.label for scan in cohort.scans}
+
+
+def visit_files(column, cells, *, lacking=()):
+    """Three people, whose age is ten times their number plus the visit's."""
+    rows = [
+        f"P0{n},{cell},{n}{visit}"
+        for n in (1, 2, 3)
+        for visit, cell in enumerate(cells)
+        if (n, visit) not in lacking
+    ]
+    return "\n".join([f"participant_id,{column},age", *rows])
+
+
+@pytest.mark.parametrize("table", ["participants.csv", "phenotype/visits.csv"])
+@pytest.mark.parametrize(
+    ("column", "cells", "names"),
+    [
+        ("session_id", "ses-M00 ses-M48", "sub-{}_ses-M000 sub-{}_ses-M048"),
+        ("visit", "1 2", "sub-{}_ses-01 sub-{}_ses-02"),
+        ("EVENT_ID", "BL V04", "sub-{}_ses-BL sub-{}_ses-V4"),
+        ("VISCODE", "bl m06", "sub-{}_ses-M000 sub-{}_ses-M006"),
+        ("redcap_event_name", "baseline_arm_1 year_2_arm_1", "sub-{}_ses-baseline sub-{}_ses-year2"),
+        (
+            "eventname",
+            "baseline_year_1_arm_1 2_year_y_arm_1",
+            "sub-{}_ses-baselineYear1Arm1 sub-{}_ses-2YearYArm1",
+        ),
+        ("Visit Number", "1 2", "{}_1 {}_2"),
+        ("wave", "screening on_drug", "{}_screening {}_on_drug"),
+        ("Image Data ID", "I240811 I371002", "ADNI_{}_MR_S81_I240811 ADNI_{}_MR_S82_I371002"),
+        ("scan_date", "2011-03-10 2013-04-02T09:12", "{}_20110310 {}_2013-04-02_09_12_08"),
+    ],
+)
+def test_a_scan_takes_its_own_sessions_row_or_none(cohort_of, table, column, cells, names):
+    ages = {
+        name.format(f"P0{n}"): f"{n}{visit}" for n in (1, 2, 3) for visit, name in enumerate(names.split())
+    }
+    files = {"participants.csv": "participant_id,age\nP01,10\nP02,20\nP03,30"}
+    files[table] = visit_files(column, cells.split(), lacking=[(2, 1)])
+    cohort = cohort_of(files | {f"{name}.nii": "" for name in ages})
+    assert labelled(cohort) == {name: age for name, age in ages.items() if age != "21"}
+    assert (cohort.problems, len(cohort.excluded)) == ([], 1)
+
+
+@pytest.mark.parametrize("table", ["participants.csv", "phenotype/visits.csv"])
+@pytest.mark.parametrize(
+    ("column", "cells", "sessions"),
+    [("session_id", "d0000 d1790", "d0031 d1822"), ("visit", "0 1", "1 2"), ("VISCODE", "sc", "1 2")],
+)
+def test_sessions_that_are_not_the_scans_are_refused(cohort_of, table, column, cells, sessions):
+    files = {f"sub-P0{n}_ses-{session}_T1w.nii": "" for n in (1, 2, 3) for session in sessions.split()}
+    files["participants.csv"] = "participant_id,age\nP01,10\nP02,20\nP03,30"
+    cohort = cohort_of(files | {table: visit_files(column, cells.split())})
+    assert labelled(cohort) == {}
+    assert f"{table} ({cells.replace(' ', ', ')}) are not those of the scans" in cohort.problems[0]
+
+
+def test_rows_that_no_session_tells_apart_serve_where_they_agree(cohort_of):
+    table = "participant_id,form,age,dose\n1,,30,\n1,drugs,,10\n1,drugs,,20\n2,,40,5"
+    cohort = cohort_of({"1.nii": "", "2.nii": "", "participants.csv": table})
+    assert (labelled(cohort), cohort.problems, cohort.excluded) == ({"1": "30", "2": "40"}, [], [])
+    with pytest.raises(InputError, match=r"several values of dose for 1.*session"):
+        labelled(cohort, "dose")
+
+
+def test_one_row_and_one_scan_need_no_session_in_common(cohort_of):
+    table = "participant_id,visit,visit_date,age\n1,bl,2011-01-01,30\n2,bl,2011-01-01,40"
+    cohort = cohort_of({"1_2011-03-10.nii": "", "2.nii": "", "participants.csv": table})
+    assert labelled(cohort) == {"1_2011-03-10": "30", "2": "40"}

@@ -387,6 +387,42 @@ def test_two_t1w_series_of_one_study_are_the_users_choice(tmp_path):
     assert scan.source.name == "002"
 
 
+def save_frames(path, patient):
+    """A whole series in one file, as enhanced DICOM has it."""
+    slices = [pydicom.dcmread(file) for file in save_dicom(path.parent / ".slices", PatientID=patient)]
+    item = slices[0]
+    item.SOPClassUID = item.file_meta.MediaStorageSOPClassUID = pydicom.uid.EnhancedMRImageStorage
+    item.NumberOfFrames = len(slices)
+
+    def group(**sequences):
+        groups = pydicom.Dataset()
+        for name, tags in sequences.items():
+            inner = pydicom.Dataset()
+            inner.update(tags)
+            setattr(groups, name, [inner])
+        return groups
+
+    item.SharedFunctionalGroupsSequence = [
+        group(
+            PlaneOrientationSequence={"ImageOrientationPatient": item.ImageOrientationPatient},
+            PixelMeasuresSequence={"PixelSpacing": item.PixelSpacing, "SliceThickness": 3},
+        )
+    ]
+    item.PerFrameFunctionalGroupsSequence = [
+        group(PlanePositionSequence={"ImagePositionPatient": one.ImagePositionPatient}) for one in slices
+    ]
+    item.PixelData = b"".join(one.PixelData for one in slices)
+    item.save_as(path)
+
+
+def test_one_multi_frame_file_for_each_participant_is_a_cohort(tmp_path):
+    for name in ("sub-01", "sub-02"):
+        save_frames(tmp_path / f"{name}.dcm", name)
+    scans = read_cohort(tmp_path, None, find_volumes).scans
+    assert [scan.participant for scan in scans] == ["sub-01", "sub-02"]
+    assert_reads_as(scans[1].source)
+
+
 def test_a_missing_dicom_slice_is_refused_on_reading(tmp_path):
     save_dicom(tmp_path)[4].unlink()
     assert_refused(tmp_path, "missing or repeated", [read_volume])

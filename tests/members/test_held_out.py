@@ -71,8 +71,10 @@ def test_a_join_follows_whichever_part_knows_and_is_fitted_on_the_training_part_
     knows = truth + 0.1 * noise[0]
     network, column = (knows, noise[1]) if informed == "network" else (noise[1], knows)
     scans = scans_of(truth)
-    values = {s.key: {"a": 1000 * a, "constant": 7.1} for s, a in zip(scans[1:], column[1:], strict=True)}
-    tables = FeatureTables((), ["a", "constant"], values, [])
+    values = {
+        (s.key, ""): {"a": 1000 * a, "constant": 7.1} for s, a in zip(scans[1:], column[1:], strict=True)
+    }
+    tables = FeatureTables((), ["a", "constant"], values)
     subjects = Subjects.of(
         scans, lambda scan: torch.tensor(network[int(scan.key), None]), **table_readers(None, tables)
     )

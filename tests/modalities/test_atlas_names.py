@@ -1,9 +1,11 @@
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 
 from monai_neurotx.data.study.cohort import Cohort, Scan
 from monai_neurotx.modalities.series.atlas_names import atlas_name, check_atlases, name_atlases, trained_atlas
+from monai_neurotx.utils.errors import InputError
 
 
 @pytest.mark.parametrize(
@@ -25,13 +27,15 @@ def test_the_atlas_is_read_from_a_name(path, name):
 
 
 @pytest.mark.parametrize(
-    ("atlas", "header", "warns"),
+    ("atlas", "header", "refused"),
     [("Yeo17", "", True), ("Yeo17", "1\t2", True), ("yeo7", "", False), ("Yeo17", "a\tb", False)],
 )
-def test_another_atlas_in_the_name_alone_draws_a_warning_that_names_both(atlas, header, warns):
+def test_another_atlas_in_the_name_alone_is_refused_with_both_names(atlas, header, refused):
     scan = Scan("1", Path(f"sub-1_atlas-{atlas}_timeseries.tsv"), qc={"region_names": header, "flags": []})
     name_atlases([scan])
     wanted = trained_atlas({}, ["atlas-Yeo7", "task-rest"])
-    check_atlases(cohort := Cohort(Path()), [scan], wanted, header, "the run")
-    assert ["Yeo17" in line and "after Yeo7" in line for line in cohort.warnings] == ([True] if warns else [])
-    assert bool(scan.qc["flags"]) == warns
+    with pytest.raises(InputError, match=r"Yeo17.*after Yeo7.*another_atlas") if refused else nullcontext():
+        check_atlases(Cohort(Path()), [scan], wanted, header, "the run")
+    allowed = Cohort(Path(), allow=("another_atlas",))
+    check_atlases(allowed, [scan], wanted, header, "the run")
+    assert [finding.outcome for finding in allowed.findings] == ["allowed"] * refused

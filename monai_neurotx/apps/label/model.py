@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from monai_neurotx.apps.label.workspace import Workspace
-from monai_neurotx.bundle.features import RunFeatures, table_readers
+from monai_neurotx.bundle.features import read_run_features, table_readers
 from monai_neurotx.data.layouts.discovery import guess_participant
 from monai_neurotx.data.study.cohort import Cohort, Scan
 from monai_neurotx.engines.distributed import join
@@ -19,7 +19,8 @@ from monai_neurotx.views.subjects import Subjects
 
 def prepare_scans(workspace: Workspace, scans: Sequence[Scan]) -> Failures:
     """Preprocess through the cache as the run's own scans were, and say why any cannot be used."""
-    cohort, settings = Cohort(workspace.dataset_dir, scans=list(scans)), workspace.settings
+    settings = workspace.settings
+    cohort = Cohort(workspace.dataset_dir, scans=list(scans), allow=settings.allow)
     return workspace.modality.prepare_alike(cohort, settings.cache, settings.workers, workspace.source)
 
 
@@ -54,13 +55,11 @@ class Model:
     def predict(self, scans: Sequence[Scan]) -> np.ndarray:
         """For each prepared scan: the classes' probabilities, or the one predicted number."""
         tables = None
-        if paths := self.workspace.settings.features:  # read anew, so that a row can be added for an upload
-            listed = [
-                Scan(entry["participant_id"], Path()) for entry in self.workspace.index()["scans"].values()
-            ]
-            features = RunFeatures.read(self.run, paths, [*listed, *scans])
-            features._replace(doubtful=features.doubtful[len(listed) :]).flag(scans)
-            tables = features.tables
+        workspace = self.workspace
+        if workspace.settings.features:  # read anew, so that a row can be added for an upload
+            listed = [Scan(entry["participant_id"], Path()) for entry in workspace.index()["scans"].values()]
+            cohort = Cohort(workspace.dataset_dir, scans=[*listed, *scans], allow=workspace.settings.allow)
+            tables = read_run_features(self.run, workspace.settings.features, cohort)
         return self.run.target.decode(
             self.member.decision_function(Subjects.of(scans, self.load, None, **table_readers(None, tables)))
         )

@@ -10,6 +10,7 @@ from monai_neurotx.utils.errors import refuse, some
 ALLOWABLE = (
     "another_atlas",
     "class_spellings",
+    "contrast_agent",
     "covariate_coding",
     "failed_scans",
     "feature_units",

@@ -2,8 +2,8 @@
 
 import os
 import re
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -18,9 +18,8 @@ __all__ = ["Found", "Rule", "guess_participant", "participant_key", "stem"]
 
 NOT_IN_FILES = "files that do not match the files setting"
 _SKIPPED_FOLDERS = re.compile(
-    r"derivatives|sourcedata|code|logs|figures|masks|dwi|fmap|fsaverage|cvs_avg35", re.I
+    r"(derivatives|sourcedata|code|logs|figures|masks|dwi|fmap)|(fsaverage|cvs_avg35)(?:\d|_sym|_inmni152)?"
 )
-_TEMPLATE_ENDING = re.compile(r"(?<=fsaverage)(\d|_sym)|(?<=cvs_avg35)_inMNI152")
 _NO_DATA = {"phenotype", "lost+found", "__macosx", "$recycle.bin", "system volume information"}
 # People keep runs and prepared datasets beside their scans.
 _OUR_RESULTS = {"cohort.tsv", "predictions.tsv", "saliency.tsv", "neurotx_dataset.json", "neurotx_label.json"}
@@ -34,10 +33,17 @@ class Rule(NamedTuple):
 
     within: Literal["cohort", "participant", "scan"]
     passes_over: str
-    rank: Callable[[Path], int | tuple[int, str] | None]
+    rank: Callable[[Path], Any]
 
 
-BY_RESOLUTION = Rule("scan", "copies in another resolution", lambda p: (bool(r := entity(p, "res")), r or ""))
+def _echo(path: Path) -> int | None:
+    """In BIDS, or as dcm2niix writes it: `_e2`."""
+    numbers = re.findall(r"(?i:(?<![a-z])echo[-_]?)(\d+)|_e(\d\d?)(?![^_])", stem(path))
+    return int("".join(numbers[-1])) if numbers else None
+
+
+BY_RESOLUTION = Rule("scan", "copies in another resolution", lambda path: entity(path, "res") or "")
+BY_ECHO = Rule("scan", "later echoes", _echo)
 
 
 @dataclass
@@ -56,6 +62,7 @@ class Found:
         alike: what must be the same throughout a cohort, such as "tasks", and how to tell a file's.
         chosen: the user has named these files, so none is passed over. One may serve several sessions.
         look: the kind of a file whose content is no scan. It is asked where names leave a choice.
+        grid: equal for the images of one sitting.
     """
 
     root: Path
@@ -71,7 +78,8 @@ class Found:
     visits: dict[Path, str] = field(default_factory=dict)
     rules: Sequence[Rule] = ()
     alike: Mapping[str, Callable[[Path], str | None]] = field(default_factory=dict)
-    look: Callable[[Path], str | None] | None = None
+    look: Callable[[Path], str | None] = lambda path: None
+    grid: Callable[[Path], Hashable] = str
     chosen: bool = False
 
     @staticmethod
@@ -100,8 +108,9 @@ class Found:
     def _enters(self, folder: Path) -> bool:
         if folder.name[0] == "." or folder.name.lower() in _NO_DATA:
             return False
-        if skipped := _SKIPPED_FOLDERS.fullmatch(_TEMPLATE_ENDING.sub("", folder.name)):
-            self.passed[folder] = f"{skipped.group().lower()} folders"
+        skipped = _SKIPPED_FOLDERS.fullmatch(folder.name.lower())
+        if skipped:
+            self.passed[folder] = f"{skipped[1] or skipped[2]} folders"
             return False
         # A link to a folder above would be followed without end.
         return not (folder.is_symlink() and folder.resolve() in map(Path.resolve, folder.parents))
@@ -124,7 +133,7 @@ class Found:
 
     def apply(self, rule: Rule, paths: Sequence[Path]) -> list[Path]:
         """Those of `paths` that the rule keeps."""
-        ranks: dict[Path, Any] = {path: rank for path in paths if (rank := rule.rank(path)) is not None}
+        ranks = {path: rule.rank(path) for path in paths if rule.rank(path) is not None}
         best = min(ranks.values(), default=None)
         self.pass_over((path for path, rank in ranks.items() if rank != best), rule.passes_over)
         return [path for path in paths if path in self.scans]
@@ -160,7 +169,7 @@ def is_dangling(path: Path) -> bool:
 
 def not_fetched(links: Sequence[Path]) -> str:
     return (
-        f"{some(links, 3)}: {'links' if len(links) > 1 else 'a link'} to nothing. In a DataLad or git-annex "
+        f"{some(links, 3)}: a link to nothing. In a DataLad or git-annex "
         "dataset, fetch the content with `datalad get`; otherwise mend or remove each link."
     )
 
@@ -172,3 +181,10 @@ def counted(kinds: Iterable[str]) -> dict[str, int]:
 
 def listing(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{kind} ({count})" for kind, count in counts.items())
+
+
+def grouped(paths: Iterable[Path], key: Callable[[Path], Hashable]) -> list[list[Path]]:
+    groups = defaultdict(list)
+    for path in paths:
+        groups[key(path)].append(path)
+    return list(groups.values())

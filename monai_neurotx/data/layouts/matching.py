@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 from unicodedata import normalize
 
@@ -16,27 +17,25 @@ from monai_neurotx.data.layouts.discovery import (
     listing,
     not_fetched,
 )
-from monai_neurotx.data.layouts.names import format_of, read_name, session_of, stem
+from monai_neurotx.data.layouts.names import DATE, format_of, read_name, session_of, stem
 from monai_neurotx.data.layouts.participants import (
     beginning,
     bids_participant,
     guess_participant,
-    in_session,
     match_participants,
     participant_key,
     unpadded,
     whole,
     zeros_problem,
 )
+from monai_neurotx.data.layouts.sessions import Records, Row, Session
 from monai_neurotx.data.phenotypes.cells import BLANK, is_missing
-from monai_neurotx.io.tables import ID_COLUMNS, SESSION_COLUMNS, Table
+from monai_neurotx.io.tables import ID_COLUMNS, SESSION_COLUMNS, Table, column_key
 from monai_neurotx.io.volumes import voxel_file
 from monai_neurotx.utils.errors import some
 
-Row = dict[str, str]
-_VISIT_COLUMNS = ("ses", "visit", "visit_id", "timepoint", "wave")
-
 NOT_LISTED = "not in the table"
+NO_FILE = "no file found"
 
 
 def _as_stored(folder: Path, name: str) -> Path:
@@ -51,7 +50,9 @@ class Matching:
     """One of the `take_` methods fills `taken` with each scan's participant, file and row."""
 
     def __init__(self, root: Path, table: Table | None, files: str | None) -> None:
-        self.found, self.table, self.files = Found(root), table, files
+        self.found = Found(root)
+        self.table = table
+        self.files = files
         self.taken: list[tuple[str, Path, Row]] = []
         self.excluded: list[tuple[str, str]] = []
         self.problems: list[str] = []
@@ -93,7 +94,8 @@ class Matching:
                     "Give the path relative to the table."
                 )
         self._narrow_named("the files that the table names")
-        if links := [path for _, path, _ in self.taken if is_dangling(path)]:
+        links = [path for _, path, _ in self.taken if is_dangling(path)]
+        if links:
             self.problems.append(not_fetched(links))
         if not self.taken and not self.problems:
             self.problems.append(f"{self.table.path} names no scan in its {column} column.")
@@ -101,9 +103,9 @@ class Matching:
     def _narrow_named(self, kind: str) -> None:
         self.found.scans = {path: kind for _, path, _ in self.taken}
         self._narrow()
-        before, self.taken = self.taken, [scan for scan in self.taken if scan[1] in self.found.scans]
-        gone = {name for name, _, _ in before} - {name for name, _, _ in self.taken}
-        self.excluded += [(name, "no file found") for name in sorted(gone)]
+        names = {name for name, _, _ in self.taken}
+        self.taken = [scan for scan in self.taken if scan[1] in self.found.scans]
+        self.excluded += [(name, NO_FILE) for name in sorted(names - {name for name, _, _ in self.taken})]
 
     def _narrow(self) -> None:
         if self.files:
@@ -117,14 +119,14 @@ class Matching:
 
     def take_found(self, found: Found, unlisted: bool, like: Collection[str]) -> None:
         """Each row's files among those `found`, and if `unlisted` those of no row too."""
-        self.found, keys = found, {participant_key(name) for _, name, _ in self.listed}
-        if self.table:
-            found.scans.pop(self.table.path, None)
-            found.passed.pop(self.table.path, None)
-            found.by_word.discard(self.table.path)
-            found.spare.discard(self.table.path)
+        self.found = found
+        table = self.table or Table(found.root, [], [], [])
+        ids = [participant_key(name) for _, name, _ in self.listed]
+        keys = set(ids)
         # A word such as PET says nothing about a file if it is part of the id.
         found.take_back(path for path in found.by_word if participant_key(stem(path)) in keys)
+        found.scans.pop(table.path, None)
+        found.spare.discard(table.path)
         files = list(found.scans)
         self._narrow()
         files = list(dict.fromkeys([*files, *found.scans]))
@@ -133,14 +135,31 @@ class Matching:
             {p: found.relative(found.owners[p]) for p in files if p in found.owners}, keys
         )
         guessed = {path: self._guess(path) for path in files if path not in known}
-        if zeros := self._other_zeros(list(guessed), keys - set(known.values())):
-            (self.notes if unlisted else self.problems).append(zeros)  # inference needs no row
+        # `7` and `007` may be two people, so a row and a file that differ only so are not paired.
+        lacking = {unpadded(key): key for key in keys - set(known.values())}
+        bare = match_participants(
+            {p: Path(unpadded(str(found.relative(p)))) for p in guessed if lacking}, lacking
+        )
+        zeros = zeros_problem(table.path, {lacking[key]: path.name for path, key in bare.items()})
         strangers = self._families({path: key for path, (_, key) in guessed.items()})
+        sessions = {path: Session.of(found.relative(path), key) for path, key in (known | strangers).items()}
+        records = Records(
+            replace(table, rows=[row for _, _, row in self.listed]),
+            ids,
+            [(key, sessions[path]) for path, key in known.items() if path in found.scans],
+        )
+        (self.notes if unlisted else self.problems).extend(filter(None, (zeros, records.problem)))
+        evidence = {
+            path: (*DATE.findall(session.name), *records.of(known.get(path, ""), session))
+            for path, session in sessions.items()
+        }
         like = () if self.files else like
-        self.problems += Choice(found, known | strangers if unlisted else known).make(like)
+        self.problems += Choice(found, known | strangers if unlisted else known, evidence).make(like)
         if not unlisted:
-            Choice(found, strangers).make(like)  # so that each is listed once
-        self._give_rows({path: key for path in found.scans if (key := known.get(path))})
+            Choice(found, strangers, evidence).make(like)  # so that each is listed once
+        self._give_rows(
+            records, {path: (known[path], sessions[path]) for path in found.scans if path in known}
+        )
         listed = {path for _, path, _ in self.taken}
         for path in (path for path in found.scans if path not in listed):
             if unlisted:
@@ -151,51 +170,56 @@ class Matching:
         if not self.taken and not self.problems:
             self.problems.append(self._nothing_found())
 
-    def _other_zeros(self, strangers: list[Path], lacking: set[str]) -> str | None:
-        """`7` and `007` may be two people, so a row and a file that differ only so are not paired."""
-        keys = {unpadded(key): key for key in lacking}
-        names = {path: Path(unpadded(str(self.found.relative(path)))) for path in strangers} if keys else {}
-        files = {keys[key]: path.name for path, key in match_participants(names, keys).items()}
-        return zeros_problem(self.table.path, sorted(files.items())) if self.table and files else None
-
     def _guess(self, path: Path) -> tuple[str, str]:
         """An unlisted scan's id, and what it shares with the files that are surely the same participant's."""
         relative = self.found.relative(path)
-        if name := bids_participant(relative):
+        name = bids_participant(relative)
+        if name:
             return name, participant_key(name)
-        if owner := self.found.owners.get(path):
+        owner = self.found.owners.get(path)
+        if owner:
             return guess_participant(owner), str(owner)
         # A name such as `T1` is nobody's, so a folder's stands for it.
-        names = ((at, read_name(Path(at.name), own=self.found.own)) for at in (relative, *relative.parents))
+        names = ((at, read_name(Path(at.name), "", self.found.own)) for at in (relative, *relative.parents))
         telling = (at for at, name in names if (name.words or name.marks) and not at.name.startswith("anat"))
         named = next(telling, relative)
         return guess_participant(named), str(named.parent / stem(named))
 
     def _families(self, keys: dict[Path, str]) -> dict[Path, str]:
-        """`7_T1` shows that `7` is an id, so `7_jacobian` beside it is the same participant's."""
-        ending = self.found.own and re.compile(rf"(.+)[_.-](?:{self.found.own.pattern})", re.I)
-        named = (ending.fullmatch(keys[path]) for path in self.found.named.intersection(keys) if ending)
-        ids = {name[1] for name in named if name and re.search(r"\d$", name[1])}
+        """`7_T1_e1` shows that `7` is an id, so `7_jacobian` beside it is the same participant's."""
+        if not self.found.own:
+            return keys
+        pattern = re.compile(
+            rf"(.*\d)[_.-](?:[^\d/]*[_-])?(?:{self.found.own.pattern})(?!.*\d{{3}})[^/]*", re.I
+        )
+        names = (pattern.fullmatch(keys[path]) for path in self.found.named.intersection(keys))
+        ids = {name[1] for name in names if name}
         return {path: beginning(key, ids) or key for path, key in keys.items()}
 
-    def _give_rows(self, known: dict[Path, str]) -> None:
-        files, rows = defaultdict(list), Counter(participant_key(name) for _, name, _ in self.listed)
-        for path, key in known.items():
-            files[key].append(path)
-        for _, participant, row in self.listed:
-            assert self.table is not None
-            own = files[key := participant_key(participant)]
-            several = rows[key] > 1
-            column = self.table.find(*SESSION_COLUMNS, *_VISIT_COLUMNS * several)
-            labelled = any(session_of(self.found.relative(path)) for path in own)
-            if column and not is_missing(row[column]) and (labelled or (several and len(own) > 1)):
-                own = [path for path in own if in_session(self.found.relative(path), key, row[column])]
-            if not own:
-                self.excluded.append((participant, "no file found"))
-            self.taken += [(participant, path, row) for path in own]
+    def _give_rows(self, records: Records, scans: dict[Path, tuple[str, Session]]) -> None:
+        """In the order of the table. A file that the user has named may serve several sessions' rows."""
+        paths = defaultdict(list)
+        used = set()
+        for path, scan in scans.items():
+            indices = records.of(*scan)
+            used.update(indices)
+            for index in indices if self.found.chosen else indices[:1]:
+                paths[index].append(path)
+        for index, (_, participant, row) in enumerate(self.listed):
+            if index not in used:
+                self.excluded.append((participant, NO_FILE))
+            for path in paths[index]:
+                cells = row if self.found.chosen else records.row(*scans[path])
+                # Every later step knows a session by this column, or by a label in the path.
+                if records.column and not (
+                    set(map(column_key, row)) & {*SESSION_COLUMNS} or session_of(path)
+                ):
+                    cells = {"session_id": cells[records.column]} | cells
+                self.taken.append((participant, path, cells))
 
     def _check_access(self, keys: Collection[str], unlisted: bool) -> None:
-        found, taken = self.found, {path for _, path, _ in self.taken}
+        found = self.found
+        taken = {path for _, path, _ in self.taken}
         # A link without a suffix may have been a participant's folder.
         folders = [path for path in found.dangling if not (path.suffix or format_of(path))]
         theirs = match_participants({p: found.relative(p) for p in (*folders, *found.unreadable)}, keys)
@@ -207,16 +231,18 @@ class Matching:
         ]
         if links:
             self.problems.append(not_fetched(links))
-        complete = not unlisted and all(reason != "no file found" for _, reason in self.excluded)
+        complete = not unlisted and all(reason != NO_FILE for _, reason in self.excluded)
         found.pass_over(found.unreadable, "folders that cannot be read")
-        if closed := sorted(path for path in found.unreadable if path in theirs or not complete):
+        closed = sorted(path for path in found.unreadable if path in theirs or not complete)
+        if closed:
             self.problems.append(
-                f"Cannot read the folder{'s' if len(closed) > 1 else ''} {some(closed, 3)}, which may "
+                f"Cannot read the folder {some(closed, 3)}, which may "
                 "hold scans. Ask for permission to read there, or list the scans in an image column."
             )
 
     def _nothing_found(self) -> str:
-        first, passed = next(iter(self.found.scans), None), counted(self.found.passed.values())
+        first = next(iter(self.found.scans), None)
+        passed = counted(self.found.passed.values())
         passed.pop(NOT_IN_FILES, None)
         return (
             f"No scan{' of a listed participant' if first else ''} was found in {self.found.root}"

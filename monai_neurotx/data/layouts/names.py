@@ -9,15 +9,18 @@ from unicodedata import normalize
 from monai_neurotx.io.series import SERIES_SUFFIXES
 from monai_neurotx.io.volumes import PAIR_SUFFIXES, SUFFIXES
 
-CIFTI_SERIES = ".ptseries.nii"
 # In the order in which they are taken, where one scan is stored in several.
-FORMATS = (*SERIES_SUFFIXES, CIFTI_SERIES, *SUFFIXES, *PAIR_SUFFIXES)
+FORMATS = (*SERIES_SUFFIXES, *SUFFIXES, *PAIR_SUFFIXES)
 _SUFFIX = re.compile("(" + "|".join(map(re.escape, FORMATS)) + ")$", re.I)
-_VISIT = re.compile(
+VISIT = re.compile(
     r"(?<![a-z])(?:(?:ses|session|visit|run|scan|tp|time|timepoint|wave|day|week|month|year)"
     r"[-_ ]?(?:\d+|[a-d](?![a-z]))"
     r"|(?:baseline|bl|follow[-_ ]?up|fu|pre|post|before|after|(?:re)?test|rescan|repeat|first|second|third)"
     r"(?![a-z])\d*)"
+)
+# Dates, years, ADNI's image ids, and codes such as `m24`, `d0031`, `V2` and `MR1`
+DATE = re.compile(
+    r"(?<![a-z\d])(?:(?:19|20)\d\d(?:[-_]?[01]\d[-_]?[0-3]\d|(?!\d))|(?:mr|[dimvy])\d+(?![a-z\d]))"
 )
 _WORD = re.compile(r"\d+mm|(?:cc|smooth|fwhm|[a-z])\d+|[^\W\d_]+|\d+")
 # These tell two scans of one kind apart.
@@ -35,11 +38,11 @@ class Name(NamedTuple):
 
 
 def stem(path: Path) -> str:
-    return _SUFFIX.sub("", path.name)
+    return _SUFFIX.sub("", path.name.removesuffix(".dcm"))
 
 
 def format_of(path: Path) -> str:
-    return path.name[len(stem(path)) :].lower()
+    return "".join(_SUFFIX.findall(path.name)).lower()
 
 
 @lru_cache(2**16)
@@ -78,7 +81,7 @@ def session_of(relative: Path) -> str | None:
 
 def without_visits(text: str) -> str:
     """In lower case, and without parts such as `ses-2` or `baseline`."""
-    return _VISIT.sub("", text.casefold())
+    return VISIT.sub("", text.casefold())
 
 
 def pattern_of(relative: Path) -> str:
@@ -86,20 +89,23 @@ def pattern_of(relative: Path) -> str:
     return re.sub(r"sub-[^_/.]+|\d+", "#", relative.as_posix())
 
 
-def read_name(relative: Path, participant: str = "", own: re.Pattern[str] | None = None) -> Name:
-    """`own` matches the words by which a name says that it is a scan of the wanted kind."""
-    visit, words, marks = set(), set(), []
+def read_name(relative: Path, participant: str = "", scan_word: re.Pattern[str] | None = None) -> Name:
+    """`scan_word` matches the words by which a name says that it is a scan of the wanted kind."""
+    visit = set()
+    words = set()
+    marks = []
     for part in (normalize("NFC", part) for part in (*relative.parts[:-1], stem(relative))):
-        is_bids = "sub" in (entities := _entities(part)) or without_entities(part) == ""
-        for key, label in entities.items() if is_bids else ():
-            if key in ("ses", "run") or _VISIT.fullmatch(f"{key}-{label}"):
-                visit.add(f"{key}-{label}")
-            elif key != "sub":
-                words.add(f"{key}-{label}")
-        text = (without_entities(part) if is_bids else part).casefold()
-        visit.update(re.sub("[-_ ]", "", found) for found in _VISIT.findall(text))
-        text = _VISIT.sub("_", own.sub("_", text) if own else text)
-        for word in _WORD.findall(text):
-            marks.append(word) if _MARK.fullmatch(word) else words.add(word)
-    words -= {*_EMPTY, *_WORD.findall(participant.casefold())}
+        if "sub" in _entities(part) or without_entities(part) == "":
+            for label in map("-".join, _entities(part).items()):
+                if label.startswith(("ses-", "run-")) or VISIT.fullmatch(label):
+                    visit.add(label)
+                elif not label.startswith("sub-"):
+                    words.add(label)
+            part = without_entities(part)
+        text = part.casefold()
+        visit.update(re.sub("[-_ ]", "", found) for found in VISIT.findall(text))
+        found = _WORD.findall(VISIT.sub("_", scan_word.sub("_", text) if scan_word else text))
+        marks += filter(_MARK.fullmatch, found)
+        words.update(found)
+    words -= {*marks, *_EMPTY, *_WORD.findall(participant.casefold())}
     return Name(frozenset(visit), frozenset(words), tuple(marks))

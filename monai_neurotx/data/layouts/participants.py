@@ -2,13 +2,13 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from decimal import Decimal
 from functools import lru_cache
 from pathlib import Path
 from unicodedata import normalize
 
-from monai_neurotx.data.layouts.names import read_name, session_of, stem
+from monai_neurotx.data.layouts.names import read_name, stem
 from monai_neurotx.utils.errors import some
 
 _FLOAT = re.compile(r"\d+[.,]0+|\d(\.\d+)?[eE]\+\d\d?")
@@ -20,11 +20,11 @@ _DISTINCTIVE = 5  # An id of this length does not stand in a name by chance.
 
 def whole(participant: str) -> str:
     """An id as it was before a program saved it as a float, `50000.0` or `5e+04`."""
-    if not _FLOAT.fullmatch(participant):
-        return participant
-    if "+" not in participant:
-        return re.split("[.,]", participant)[0]
-    return str(int(number)) if (number := Decimal(participant)) == int(number) else participant
+    if _FLOAT.fullmatch(participant):
+        number = Decimal(participant.replace(",", "."))
+        if number == int(number):
+            return str(int(number)) if "+" in participant else re.split("[.,]", participant)[0]
+    return participant
 
 
 @lru_cache(2**17)  # splitting a cohort asks for each key dozens of times
@@ -37,24 +37,22 @@ def unpadded(text: str) -> str:
     return re.sub(r"(?<!\d)0+(?=\d)", "", text)
 
 
-def other_zeros(listed: Iterable[str], wanted: Collection[str]) -> list[tuple[str, str]]:
-    """Pairs of a listed and a wanted key that have no partner, and differ only in leading zeros."""
+def other_zeros(table: Path, listed: Iterable[str], wanted: Collection[str]) -> str | None:
+    """The problem, if some listed and wanted keys have no partner and differ only in leading zeros."""
     listed = set(listed)
     lacking = {unpadded(key): key for key in wanted if key not in listed}
-    spare = sorted(key for key in listed if key not in wanted)
-    return [(key, lacking[unpadded(key)]) for key in spare if unpadded(key) in lacking]
+    spare = sorted(key for key in listed if key not in wanted and unpadded(key) in lacking)
+    return zeros_problem(table, {key: lacking[unpadded(key)] for key in spare})
 
 
-def zeros_problem(table: Path, pairs: Sequence[tuple[str, str]]) -> str:
-    examples = some([f"{listed} for {wanted}" for listed, wanted in pairs], 3)
+def zeros_problem(table: Path, spellings: Mapping[str, str]) -> str | None:
+    if not spellings:
+        return None
+    examples = some([f"{listed} for {wanted}" for listed, wanted in spellings.items()], 3)
     return (
-        f"{table} spells {len(pairs)} ids with other leading zeros than the scans do: {examples}. "
+        f"{table} spells {len(spellings)} ids with other leading zeros than the scans do: {examples}. "
         "Spreadsheets drop those zeros. Spell the ids alike, or remove the rows if they are other people's."
     )
-
-
-def session_key(session: str) -> str:
-    return whole(re.sub(r"^ses-", "", normalize("NFC", session), flags=re.I)).lstrip("0").casefold()
 
 
 def bids_participant(relative: Path) -> str | None:
@@ -78,7 +76,8 @@ def beginning(part: str, keys: Collection[str]) -> str | None:
 def _inside(name: str, keys: Collection[str]) -> tuple[str, str] | None:
     """What stands before the first id within a name, and that id."""
     for edge in re.finditer(r"(?<=[_. -])|(?<=[a-zA-Z])(?=\d)", name):
-        before, key = name[: edge.start()], beginning(name[edge.start() :], keys)
+        before = name[: edge.start()]
+        key = beginning(name[edge.start() :], keys)
         if key and (len(key) >= _DISTINCTIVE or not read_name(Path(before + key)).visit):
             return before, key
     return None
@@ -89,41 +88,30 @@ def match_participants(files: Mapping[Path, Path], keys: Collection[str]) -> dic
 
     `files` gives the relative path by which each is judged.
     """
-    matched, disputed = {}, {}
+    matched = {}
+    disputed = {}
+    within: dict[str, dict[Path, str]] = defaultdict(dict)  # by what stands before the id
     for path, relative in files.items():
         parts = [stem(relative), *reversed(relative.parts[:-1])]
         # A BIDS name says whose it is, so a folder such as `1` above it must not claim it.
         labels = filter(None, (re.search("(?i)(?<![^_])sub-.*", part) for part in parts))
         bids = [text for label in labels for text in (label.string, label.group())]
-        if claims := [key for part in bids or parts if (key := beginning(part, keys))]:
+        claims = list(dict.fromkeys(filter(None, (beginning(part, keys) for part in bids or parts))))
+        inside = None if claims or bids else _inside(normalize("NFC", parts[0]), keys)
+        if claims:
             matched[path] = claims[0]
-            if not bids and (other := next((key for key in claims if key != claims[0]), None)):
-                disputed[path] = other
+        if claims[1:] and not bids:
+            disputed[path] = claims[1]
+        if inside:
+            within[inside[0]][path] = inside[1]
     # In `007/002_mprage.nii` and `008/002_mprage.nii`, it is the folders that tell people apart.
     if len(set(disputed.values())) > len({matched[path] for path in disputed}):
         matched |= disputed
-    within: dict[str, dict[Path, str]] = defaultdict(dict)
-    for path, relative in files.items():
-        is_free = path not in matched and not bids_participant(relative)
-        if is_free and (inside := _inside(normalize("NFC", stem(relative)), keys)):
-            within[inside[0]][path] = inside[1]
     names = [stem(files[path]) for path in matched]
-    for before, own in within.items():
+    for before, ids in within.items():
         # `mprage_1.nii` in a stranger's folder is not participant 1's.
-        regular = len(set(own.values())) >= min(2, len(keys)) and not any(n.startswith(before) for n in names)
+        regular = len(set(ids.values())) >= min(2, len(keys)) and not any(n.startswith(before) for n in names)
         # Nor is `PD1.nii` or `70_1.nii`, unless all files are named so.
         regular &= bool(re.fullmatch(r"\D+[_. -]", before)) or (not names and len(within) == 1)
-        matched |= {path: key for path, key in own.items() if regular or len(key) >= _DISTINCTIVE}
+        matched |= {path: key for path, key in ids.items() if regular or len(key) >= _DISTINCTIVE}
     return matched
-
-
-def in_session(relative: Path, participant: str, session: str) -> bool:
-    """By its `ses-` label; without one, by a part of its path such as `visit2`, for `visit2` or `2`."""
-    wanted = session_key(session)
-    if label := session_of(relative):
-        return session_key(label) == wanted
-    text = normalize("NFC", (relative.parent / stem(relative)).as_posix())
-    text = re.sub(rf"(?<![^\W_]){re.escape(participant)}(?![^\W_])", "", text, count=1)
-    numbers = [re.sub(r"^\D+", "", visit) for visit in read_name(relative).visit]
-    named = re.search(rf"(?<![^\W_])0*{re.escape(wanted)}(?![^\W_])", text, re.I)
-    return bool(named) or wanted in map(session_key, filter(None, numbers))

@@ -1,13 +1,15 @@
 """What a table's columns and their levels are called, from `participants.json` or ABIDE's known coding."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from monai_neurotx.data.phenotypes.columns import Column, level
-from monai_neurotx.data.phenotypes.target import Target
 from monai_neurotx.data.phenotypes.units import OLDEST, TIMES, described, unit_of
 from monai_neurotx.data.study.cohort import Cohort
 from monai_neurotx.io.tables import column_key
+
+if TYPE_CHECKING:
+    from monai_neurotx.data.phenotypes.target import Target
 
 LONGEST = 40  # characters; a longer text is an explanation, not a name
 MOST_WORDS = 4
@@ -61,15 +63,12 @@ def _name(column: str, fields: Mapping[str, Any]) -> str:
 
 
 def _unit(cohort: Cohort, column: str, fields: Mapping[str, Any]) -> str | None:
-    if (unit := unit_of(cohort, column)) in TIMES:
+    unit = unit_of(cohort, column)
+    unit = unit if unit in TIMES else _short(fields.get("units"))
+    if unit and unit.casefold() not in ("n/a", "none", "arbitrary"):
         return unit
-    if (unit := _short(fields.get("units"))) and unit.casefold() not in ("n/a", "none", "arbitrary"):
-        return unit
-    if column_key(column) != "age":
-        return None
-    read = Column.read(cohort, column)  # BIDS defines this column in years
-    ages = [age for cell, age in read.numbers.items() if cell not in read.codes]
-    return "years" if ages and max(ages) <= OLDEST else None
+    ages = Column.read(cohort, column).values(cohort) if column_key(column) == "age" else []
+    return "years" if ages and max(ages) <= OLDEST else None  # as BIDS defines this column
 
 
 def look_up(cohort: Cohort, column: str) -> Entry:
@@ -83,7 +82,7 @@ def look_up(cohort: Cohort, column: str) -> Entry:
     return Entry(_name(column, fields), _unit(cohort, column, fields), named)
 
 
-def wording_of(cohort: Cohort, target: Target, others: Iterable[str | None] = ()) -> dict[str, Any]:
+def wording_of(cohort: Cohort, target: "Target", others: Iterable[str | None] = ()) -> dict[str, Any]:
     """For a run's record: the target's unit, its classes in order, and pairs of a column and its name."""
     entry = look_up(cohort, target.column)
     names = {column: look_up(cohort, column).name for column in (target.column, *others) if column}

@@ -17,6 +17,7 @@ _SPELLINGS = [
 ]
 CODES = frozenset({*(sign * float(text) for text in _SPELLINGS for sign in (1, -1)), *range(-9, 0)})
 _IN_ORDER = np.array(sorted(CODES))
+MOST_CODES = 4  # different ones in a column
 NEAREST = 5  # a code is at least this far from every measurement
 
 
@@ -25,36 +26,50 @@ def is_age(column: str) -> bool:
 
 
 def code_limits(values: np.ndarray) -> tuple[float, float]:
-    """The codes nearest below and above these values that are too far off to be measurements like them."""
+    """The codes nearest below and above these values that are too far off to be measurements like them.
+
+    0 is one where it is rare and the others keep well above it, as for a region that a brain lacks.
+    """
     others = values[np.isfinite(values) & ~np.isin(values, _IN_ORDER)]
+    negative = np.unique(others[others < 0])
+    rest = others[others >= 0]
+    # A few negative whole numbers far below all else are codes, however they are spelt.
+    is_few = 0 < len(negative) <= MOST_CODES and not np.any(negative % 1) and len(set(rest)) > 1
+    if is_few and negative[-1] < rest.min() - 2 * np.ptp(rest):
+        others = rest
     if not len(others):
         return -np.inf, np.inf
-    low, high = others.min(), others.max()
+    low = others.min()
+    high = others.max()
     gap = np.maximum(low - _IN_ORDER, _IN_ORDER - high)
     # Where nothing else is negative, the sign gives a code away.
     by_sign = (_IN_ORDER < 0) & (low >= 0) & (gap > min(others.std() / 2, 90))
     far = _IN_ORDER[gap > 900 if low == high else (gap >= NEAREST) & ((gap > 2 * (high - low)) | by_sign)]
+    positive = others[others > 0]
+    is_count = high <= 100 and not np.any(others % 1)
+    is_mostly_positive = low >= 0 and len(set(positive)) > MOST_CODES and 3 * len(positive) >= 2 * len(others)
+    if is_mostly_positive and positive.mean() > 3 * positive.std() and not is_count:
+        return 0.0, far[far > high].min(initial=np.inf)
     return far[far < low].max(initial=-np.inf), far[far > high].min(initial=np.inf)
 
 
 def are_codes(values: np.ndarray, below: np.ndarray | float, above: np.ndarray | float) -> np.ndarray:
     """Which values are codes at or beyond their `code_limits`. Each is judged alone."""
-    return np.isin(values, _IN_ORDER) & ((values <= below) | (values >= above))
+    is_whole = values == np.round(values)
+    is_spelt_so = np.isin(values, _IN_ORDER) | (is_whole & (values <= 0))
+    return is_spelt_so & ((values <= below) | (values >= above))
 
 
-def missing_codes(values: Sequence[float], column: str = "") -> set[float]:
-    """The codes among a column's numbers. An age of 0 is one, unless there are infants."""
+def missing_codes(values: Sequence[float]) -> set[float]:
     numbers = np.array(values, dtype=float)
-    codes = set(numbers[are_codes(numbers, *code_limits(numbers))].tolist())
-    rest = [number for number in values if number not in codes]
-    return codes | {0.0} if is_age(column) and _zero_stands_apart(rest, NEAREST) else codes
+    return set(numbers[are_codes(numbers, *code_limits(numbers))].tolist())
 
 
-def _zero_stands_apart(values: Sequence[float], least: float) -> bool:
+def zero_stands_apart(values: Sequence[float], least: float) -> bool:
     others = np.unique([number for number in values if number])
-    if 0 not in values or len(others) < 3:
-        return False
-    return bool(others[0] >= least and others[0] > 2 * np.median(np.diff(others)))
+    return (
+        0 in values and len(others) > 2 and others[0] >= least and others[0] > 2 * np.median(np.diff(others))
+    )
 
 
 class Suspects(NamedTuple):
@@ -65,20 +80,19 @@ class Suspects(NamedTuple):
 
 
 def suspects(values: Sequence[float]) -> Suspects:
-    """Small negative numbers in what looks like a count, or a 0 far below all other values."""
+    """A few negative numbers in what looks like a count, or a 0 far below all other values."""
     counts = Counter(values)
-    negative, rest = (sorted(n for n in counts if (n < 0) == side) for side in (True, False))
+    negative = sorted(number for number in counts if number < 0)
+    rest = sorted(counts.keys() - negative)
     if len(rest) < 2 or 3 * sum(counts[number] for number in negative or [0.0]) > len(values):
         return Suspects([])
     if not negative:
         spread = float(np.std([number for number in values if number]))
-        return Suspects([0.0], rest[1] > 3 * spread) if _zero_stands_apart(values, spread) else Suspects([])
-    is_count = all(float(number).is_integer() for number in counts) and CODES.issuperset(negative)
+        return Suspects([0.0], rest[1] > 3 * spread) if zero_stands_apart(values, spread) else Suspects([])
     is_centred = negative[0] == -rest[-1] or all(-number in negative for number in rest if number)
-    if not is_count or is_centred or len(negative) > 3:
-        return Suspects([])
-    has_gap = any(step not in counts for step in range(int(negative[0]), 1))
-    if not has_gap and rest[-1] <= -2 * negative[0]:
+    has_gap = len(negative) < -negative[0] or 0 not in counts
+    is_scale = is_centred or len(negative) > 3 or (not has_gap and rest[-1] <= -2 * negative[0])
+    if is_scale or any(number % 1 for number in counts):
         return Suspects([])
     # The true values of a scale grow rarer towards its end, and leave no gap.
     piled = has_gap or counts[negative[0]] >= counts[0]

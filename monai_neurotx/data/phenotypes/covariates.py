@@ -6,10 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
-from sklearn.preprocessing import OneHotEncoder, SplineTransformer
 
+from monai_neurotx.data.phenotypes.cells import has_two_readings, why_no_number
 from monai_neurotx.data.phenotypes.columns import Column, column_of, level, spellings
-from monai_neurotx.data.phenotypes.numbers import AMBIGUOUS, has_two_readings
 from monai_neurotx.data.study.cohort import Cohort, Scan
 from monai_neurotx.io.tables import column_key
 from monai_neurotx.utils.arrays import Arrays
@@ -19,7 +18,7 @@ Values = Mapping[str, float | str | None]  # one scan's: a number, a category, o
 MISSING = "n/a"
 MOST_CODES = 4  # a column of so few different numbers holds categories
 CURVED_FROM = 50  # scans; with fewer, a number acts through a straight line
-_CODED = re.compile(r"(^|_)(site|scanner|cent(re|er)|batch|cohort|study|id)(_?id)?($|_)")
+_CODED = re.compile(r"(^|_)(site|scanner|cent(re|er)|hospital|batch|cohort|study|id)(_?id)?($|_)")
 
 
 @dataclass(frozen=True)
@@ -52,28 +51,30 @@ class Covariates:
     def _value(self, column: str, cell: str) -> float | str | None:
         if self.cells[column].is_unknown(cell):
             return None
-        if (known := self.columns[column]) is None:
+        known = self.columns[column]
+        if known is None:
             return self.cells[column].numbers.get(cell)
         return known.get(level(cell), level(cell))
 
 
 def _categories(cohort: Cohort, column: str, read: Column) -> dict[float | str, str] | None:
-    cells = {cell for scan in cohort.scans if not read.is_unknown(cell := scan.row.get(column, ""))}
-    known = spellings(cells)
-    words = [cell for cell in known.values() if cell not in read.numbers]
-    if doubtful := sorted(filter(has_two_readings, cells - set(read.numbers))):
+    known = spellings(read.cells(cohort))
+    words = sorted(set(known.values()) - set(read.numbers))
+    is_quantity = len(known) - len(words) > max(MOST_CODES, len(words)) and not _CODED.search(
+        column_key(column)
+    )
+    unusable = (
+        words if is_quantity else sorted(filter(has_two_readings, {*read.cells(cohort)} - {*read.numbers}))
+    )
+    if unusable:
         raise InputError(
-            f"The covariate {column} holds {doubtful[0]!r}, which {AMBIGUOUS}. "
-            "Save the table without marks between thousands."
+            f"The covariate {column} holds numbers, but also {some(unusable)}, which "
+            f"{why_no_number(unusable[0])}. Write plain numbers, or n/a."
         )
+    if is_quantity:
+        return None
     if cohort.scans and not known:
         raise InputError(f"No scan has a value of {column}. Take it out of the covariates.")
-    if len(known) - len(words) > max(MOST_CODES, len(words)) and not _CODED.search(column_key(column)):
-        if words:
-            raise InputError(
-                f"The covariate {column} holds numbers, but also {some(words)}. Make those numbers, or n/a."
-            )
-        return None
     if len(known) > max(20, len({scan.key for scan in cohort.scans}) / 2):
         raise InputError(
             f"The covariate {column} has {len(known)} categories, nearly one for each participant. "
@@ -94,7 +95,8 @@ def fit_design(rows: Sequence[Values]) -> Arrays:
     design = {"covariates": np.array(list(rows[0]))}
     for index, column in enumerate(rows[0]):
         numbers, names = _cells(rows, column)
-        shares, known = np.linspace(0, 1, 2 if len(rows) < CURVED_FROM else 4), numbers[np.isfinite(numbers)]
+        shares = np.linspace(0, 1, 2 if len(rows) < CURVED_FROM else 4)
+        known = numbers[np.isfinite(numbers)]
         design[f"covariates_knots_{index}"] = np.unique(np.quantile(known, shares)) if len(known) else known
         design[f"covariates_levels_{index}"] = np.unique(names[names != ""])
     return design
@@ -107,18 +109,11 @@ def regressors(design: Arrays, rows: Sequence[Values]) -> np.ndarray:
     """
     parts = []
     for index, column in enumerate(design["covariates"].tolist()):
-        numbers, names = (cells[:, None] for cells in _cells(rows, column))
-        knots, levels = (design[f"covariates_{part}_{index}"] for part in ("knots", "levels"))
-        spline = SplineTransformer(degree=1, knots=knots[:, None], extrapolation="constant")
-        if len(knots):
-            parts.append(
-                np.isfinite(numbers)
-                * (spline.fit(knots[:, None]).transform(np.nan_to_num(numbers)) if len(knots) > 1 else 1.0)
-            )
-        if len(levels):
-            encoder = OneHotEncoder(handle_unknown="ignore", sparse_output=False)
-            parts.append(encoder.fit(levels[:, None].astype(object)).transform(names.astype(object)))
-    return np.hstack(parts)
+        numbers, names = _cells(rows, column)
+        knots = design[f"covariates_knots_{index}"]
+        parts += [np.where(np.isnan(numbers), 0, np.interp(numbers, knots, knots == knot)) for knot in knots]
+        parts += [names == name for name in design[f"covariates_levels_{index}"]]
+    return np.column_stack(parts).astype(float)
 
 
 def own_regressors(rows: Sequence[Values]) -> np.ndarray:

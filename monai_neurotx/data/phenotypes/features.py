@@ -1,5 +1,6 @@
 """`features`: tables of further numbers for each participant or session, such as FreeSurfer's."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,21 +9,27 @@ from pathlib import Path
 
 import numpy as np
 
-from monai_neurotx.data.layouts.participants import session_key
+from monai_neurotx.data.checks.findings import Findings
+from monai_neurotx.data.layouts.participants import beginning, other_zeros, participant_key
+from monai_neurotx.data.layouts.sessions import Records, Session, session_key
+from monai_neurotx.data.phenotypes.cells import NumberReader, has_two_readings, lacks_number, why_no_number
 from monai_neurotx.data.phenotypes.codes import missing_codes, suspects
-from monai_neurotx.data.phenotypes.columns import is_blank, why_no_number
-from monai_neurotx.data.phenotypes.feature_ids import Owner, owners_of
-from monai_neurotx.data.phenotypes.leaks import counts_rows, follows_rows
-from monai_neurotx.data.phenotypes.numbers import NumberReader, has_two_readings
+from monai_neurotx.data.phenotypes.leaks import counts_rows, follows_rows, gives_away
+from monai_neurotx.data.phenotypes.target import Target
 from monai_neurotx.data.study.cohort import Scan
-from monai_neurotx.io.tables import Table, column_key, read_table
+from monai_neurotx.io.tables import ID_COLUMNS, ROW_NAMES, Table, column_key, read_table
 from monai_neurotx.utils.errors import InputError, refuse, some
 
-Numbers = dict[str, float]  # by column
-COUNTERS = "only count the rows, and are not used"
-SORTED = "rise or fall with the rows, as a saved index or id does. Take them out unless they are measurements"
-SUSPECT = "have a few small negative values. If those are codes for no answer, replace them with n/a"
+Numbers = dict[str, float]  # by `column_key`
+_IDS = (*ID_COLUMNS, "subject_id", "subject", "id")
+# How pandas and R name the row numbers that they have saved, or saved and read again
+_SAVED_INDEX = re.compile(rf"{re.escape(ROW_NAMES)}|Unnamed: [\d.]+|index|level_0|X(\.\d+)?|\.\.\.\d+")
+UNUSED = "hold words or only count the rows, and are not used"
+ZEROS = "have a few values of 0 far below the others, as for an absent region, which count as missing"
+SORTED = "rise or fall with the rows, as an id does"
+SUSPECT = "have a few negative values that seem to be codes for no answer"
 SPARSE = "are missing for most participants, who get the training mean"
+LEAKING = "each give away the target almost without error"
 
 
 @dataclass(frozen=True)
@@ -30,19 +37,15 @@ class FeatureTables:
     """Tables may share columns or participants.
 
     Args:
-        values: each participant's numbers, which serve all their sessions.
-        worded: columns without any number, which are passed over.
-        sessions: the numbers of single sessions, by participant and then by `session_key`.
+        values: the numbers by participant and `session_key`, which is empty for a scan that names none.
         doubts: for each doubt, the columns that raise it.
         spelling: each column's name as its table has it.
     """
 
     paths: tuple[Path, ...]
     columns: list[str]
-    values: dict[str, Numbers]
-    worded: list[str]
-    sessions: dict[str, dict[str, Numbers]] = field(default_factory=dict)
-    doubts: dict[str, list[str]] = field(default_factory=dict)
+    values: dict[tuple[str, str], Numbers] = field(default_factory=dict)
+    doubts: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     spelling: dict[str, str] = field(default_factory=dict)
 
     @staticmethod
@@ -53,169 +56,175 @@ class FeatureTables:
 
         The run knows its codes, so that no participant's number depends on the other rows.
         """
-        reading = _Reading(scans, None if trained is None else set(map(column_key, trained)))
+        tables = FeatureTables(tuple(paths), [])
+        problems = []
         for path in paths:
-            reading.add(read_table(path, first_is_id=True), target)
-        refuse(reading.problems, "Cannot use these features")
-        values: dict[str, Numbers] = {}
-        sessions: dict[str, dict[str, Numbers]] = {}
-        for (key, session), numbers in reading.numbers.items():
-            if session is not None:
-                sessions.setdefault(key, {})[session] = numbers
-            elif numbers:
-                values[key] = numbers
-        unsure = {
-            scan.participant for scan in scans if not scan.session and len(sessions.get(scan.key, ())) > 1
-        }
-        if unsure:
+            try:
+                tables._add(read_table(path, first_is_id=True), scans, target, trained)
+            except InputError as error:
+                problems.append(str(error))
+        refuse(problems, "Cannot use these features")
+        return replace(tables, columns=sorted(tables.spelling))
+
+    def _add(self, table: Table, scans: Sequence[Scan], target: str, trained: Collection[str] | None) -> None:
+        rows, labels = _rows_of(table, scans)
+        reader = NumberReader(table)
+        if trained is None:
+            if table.find(target) not in (None, *labels):
+                raise InputError(f"{table.path} holds {target}, which is the target. Take that column out.")
+            columns = {name: reader.column(name) for name in table.header if name not in labels}
+            codes = {name: self._codes(table, name, numbers) for name, numbers in columns.items()}
+            columns = {name: numbers for name, numbers in columns.items() if name not in self.doubts[UNUSED]}
+            if not columns:
+                raise InputError(f"{table.path} has no numbers for any of these participants.")
+        else:
+            keys = set(map(column_key, trained))
+            columns = {name: reader.column(name) for name in table.header if column_key(name) in keys}
+            codes = defaultdict(set)
+        faults: dict[str, str] = {}
+        for name, numbers in columns.items():
+            key = column_key(name)
+            self.spelling.setdefault(key, name)
+            for owner, index in rows:
+                cell = table.rows[index][name]
+                known = self.values.setdefault(owner, {})
+                fault = ""
+                if cell not in numbers:
+                    fault = "" if lacks_number(cell) else why_no_number(cell)
+                elif (
+                    numbers[cell] not in codes[name] and known.setdefault(key, numbers[cell]) != numbers[cell]
+                ):
+                    fault = f"was {known[key]:g} before"
+                if fault:
+                    faults.setdefault(
+                        name, f"line {table.lines[index]} has {cell!r} for {name}, which {fault}"
+                    )
+        if faults:
             raise InputError(
-                f"{some(paths)}: {some(sorted(unsure))} have features for several sessions, but scans that "
-                "name none. Give the participants table a session_id column, or keep one row for each."
+                f"In {table.path}, {some(list(faults.values()), 3)}. Give each scan one plain number or n/a. "
+                "If a participant has several rows, both tables need a session_id column."
             )
-        names, doubts = reading.spelling, dict(reading.doubts)
-        tables = FeatureTables(tuple(paths), sorted(names), values, reading.worded, sessions, doubts, names)
-        if trained is None and (sparse := tables.mostly_missing(scans, tables.columns)):
-            doubts[SPARSE] = sparse
-        return tables
+
+    def _codes(self, table: Table, name: str, numbers: dict[str, float]) -> set[float]:
+        """The column's numbers that stand for "unknown". Its doubts are noted."""
+        filled = [row[name] for row in table.rows if not lacks_number(row[name])]
+        values = [numbers[cell] for cell in filled if cell in numbers]
+        codes = missing_codes(values)
+        found = suspects([value for value in values if value not in codes])
+        is_worded = filled and not numbers and not any(map(has_two_readings, filled))
+        doubts = {
+            UNUSED: is_worded or counts_rows(np.array(values), name),
+            ZEROS: 0 in codes,
+            SUSPECT: found.likely and any(found.values),
+            SORTED: follows_rows(np.array(values)),
+        }
+        for doubt in list(filter(doubts.get, doubts))[:1]:
+            self.doubts[doubt].append(name)
+        return codes
 
     def of(self, scan: Scan) -> Numbers:
-        """A scan that names no session takes its participant's only row."""
-        numbers = self.values.get(scan.key, {})
-        if not (own := self.sessions.get(scan.key)):
-            return numbers
-        return numbers | (
-            own.get(session_key(scan.session), {}) if scan.session else next(iter(own.values()))
-        )
+        return self.values.get(_owner(scan), {})
 
     def rows(self, scans: Sequence[Scan], columns: Sequence[str]) -> np.ndarray:
         """`(scans, columns)`, with NaN where a number is missing."""
         keys = [column_key(column) for column in columns]
-        if absent := sorted(set(keys) - set(map(column_key, self.columns))):
+        absent = sorted(set(keys) - set(map(column_key, self.columns)))
+        if absent:
             raise InputError(
                 f"The run needs features that {some(self.paths)} lack: {some(absent)}. Give all its tables."
             )
         rows = [[numbers.get(key, np.nan) for key in keys] for numbers in map(self.of, scans)]
         return np.array(rows).reshape(len(scans), len(keys))
 
-    def without(self, codes: Callable[[np.ndarray], np.ndarray]) -> "FeatureTables":
-        """Without the numbers that `codes` marks in `(rows, columns)`."""
-        keys = [column_key(column) for column in self.columns]
-        owned = [*self.values.values(), *(own for each in self.sessions.values() for own in each.values())]
-        rows = np.array([[own.get(key, np.nan) for key in keys] for own in owned]).reshape(-1, len(keys))
-        marked = {id(own): set(compress(keys, row)) for own, row in zip(owned, codes(rows), strict=True)}
+    def of_run(
+        self, scans: Sequence[Scan], columns: list[str], are_codes: Callable[[np.ndarray], np.ndarray]
+    ) -> "FeatureTables":
+        """With a run's `columns` in its order, and without the numbers that it knows to be codes."""
+        rows = self.rows(scans, columns)
+        values = {
+            _owner(scan): dict(compress(zip(map(column_key, columns), row, strict=True), known))
+            for scan, row, known in zip(scans, rows, np.isfinite(rows) & ~are_codes(rows), strict=True)
+        }
+        return replace(self, columns=columns, values=values)
 
-        def kept(table: dict[str, Numbers]) -> dict[str, Numbers]:
-            return {
-                at: {k: v for k, v in own.items() if k not in marked[id(own)]} for at, own in table.items()
-            }
+    def named(self, chosen: Sequence[bool] | np.ndarray) -> list[str]:
+        """The `chosen` of the columns, as the tables spell them."""
+        return [self.spelling.get(column, column) for column in compress(self.columns, chosen)]
 
-        return replace(
-            self, values=kept(self.values), sessions={k: kept(v) for k, v in self.sessions.items()}
-        )
-
-    def named(self, columns: Sequence[str], chosen: np.ndarray) -> list[str]:
-        """The `chosen` of these columns, as the tables spell them."""
-        return [self.spelling.get(column, column) for column, yes in zip(columns, chosen, strict=True) if yes]
-
-    def mostly_missing(self, scans: Sequence[Scan], columns: Sequence[str]) -> list[str]:
-        """Among the scans that have any features."""
-        rows = self.rows([scan for scan in scans if self.of(scan)], columns)
-        return self.named(columns, 2 * np.isnan(rows).sum(0) > len(rows))
-
-    def warnings(self, scans: Sequence[Scan]) -> list[str]:
-        """For the results, which may be handed on, so they name nobody."""
-        units = {(scan.key, scan.session if self.sessions else None): bool(self.of(scan)) for scan in scans}
-        count, what = list(units.values()).count(False), "sessions" if self.sessions else "participants"
-        lines = (
-            [f"{count} of {len(units)} {what} have no features, and get the training means."] if count else []
-        )
-        return lines + [feature_warning(doubt, names) for doubt, names in self.doubts.items()]
-
-    def notes(self, scans: Sequence[Scan]) -> list[str]:
-        names = (
-            f"{s.participant} ({s.session})" if self.sessions and s.session else s.participant for s in scans
-        )
-        lacking = sorted({name for name, scan in zip(names, scans, strict=True) if not self.of(scan)})
-        note = f"Not in the features: {some(lacking)}."
-        unused = f"These columns of the features hold words, and are not used: {some(self.worded)}."
-        return ([note] if lacking else []) + ([unused] if self.worded else [])
-
-
-def feature_warning(doubt: str, names: Sequence[str]) -> str:
-    fault, _, advice = doubt.partition(". ")
-    return f"Warning: these features {fault}: {some(names, 20)}." + (f" {advice}." if advice else "")
-
-
-class _Reading:
-    """Gathers the numbers and the faults of one table after another."""
-
-    def __init__(self, scans: Sequence[Scan], trained: set[str] | None) -> None:
-        self.scans, self.trained, self.wanted = scans, trained, {scan.key for scan in scans}
-        self.numbers: dict[Owner, Numbers] = defaultdict(dict)
-        self.doubts: dict[str, list[str]] = defaultdict(list)
-        self.spelling: dict[str, str] = {}
-        self.worded: list[str] = []
-        self.problems: list[str] = []
-
-    def add(self, table: Table, target: str) -> None:
-        try:
-            owners, labels = owners_of(table, self.scans)
-        except InputError as error:
-            self.problems.append(str(error))
-            return
-        reader, faults = NumberReader(table), []
-        if self.trained is not None:
-            columns = {name: reader.column(name) for name in table.header if column_key(name) in self.trained}
-        else:
-            names = [name for name in table.header if name not in labels]
-            if column_key(target) in map(column_key, names):
-                self.problems.append(
-                    f"{table.path} holds {target}, which is the target. Take that column out."
-                )
-            columns = {name: reader.column(name) for name in names}
-            columns = {name: own for name, own in columns.items() if self._is_measured(table, name, own)}
-            if not columns:
-                self.problems.append(f"{table.path} has no numbers for any of these participants.")
-        for name, numbers in columns.items():
-            self.spelling.setdefault(column_key(name), name)
-            faults += self._enter(table, owners, name, numbers)[:1]
-        if faults:
-            repeated = len(set(owners)) < len(owners)
-            remedy = (
-                "one row for each participant, or a session_id column"
-                if repeated
-                else "one number or n/a in each, without marks between thousands"
+    def check(self, findings: Findings, scans: Sequence[Scan], target: Target | None = None) -> None:
+        """Act on what is doubtful about these scans' features. With a `target`, that includes leaks."""
+        lacking = [scan.participant for scan in scans if not self.of(scan)]
+        if lacking:
+            text = f"{len(lacking)} of {len(scans)} scans have no features, and get the training means."
+            findings.mend("missing_features", text, lacking)
+        rows = self.rows([scan for scan in scans if self.of(scan)], self.columns)
+        doubts = self.doubts | {SPARSE: self.named(2 * np.isnan(rows).sum(0) > len(rows))}
+        if target:
+            people = list({scan.key: scan for scan in reversed(scans) if scan.label is not None}.values())
+            truth = target.values(scan.label for scan in people)
+            columns = self.rows(people, self.columns).T
+            doubts[LEAKING] = self.named(
+                [gives_away(column, truth, bool(target.classes), len(columns)) for column in columns]
             )
-            self.problems.append(f"In {table.path}, {'; '.join(faults[:5])}. Give {remedy}.")
+        for doubt in filter(doubts.get, doubts):
+            text = f"These features {doubt}: {some(doubts[doubt], 20)}."
+            if doubt == LEAKING:
+                findings.refuse(
+                    "leaking_feature", text, "Take out those that are no measurements of their own."
+                )
+            elif doubt == SUSPECT:
+                findings.refuse("missing_codes", text, "Replace those with n/a.")
+            else:
+                (findings.note if doubt == SORTED else findings.mend)("features", text)
 
-    def _is_measured(self, table: Table, name: str, numbers: Numbers) -> bool:
-        filled = [row[name] for row in table.rows if not is_blank(row[name])]
-        if filled and not numbers and not any(map(has_two_readings, filled)):
-            self.worded.append(name)
-            return False
-        values = np.array([numbers[cell] for cell in filled if cell in numbers])
-        if counts_rows(values, name):
-            self.doubts[COUNTERS].append(name)
-            return False
-        if follows_rows(values):
-            self.doubts[SORTED].append(name)
-        return True
 
-    def _enter(self, table: Table, owners: Sequence[Owner], name: str, numbers: Numbers) -> list[str]:
-        """Keep a column's numbers. Return what is wrong with its other cells."""
-        key, faults, codes = column_key(name), [], set()
-        if self.trained is None:
-            values = [numbers[row[name]] for row in table.rows if row[name] in numbers]
-            codes = missing_codes(values)
-            if any(suspects([value for value in values if value not in codes]).values):  # 0 is often true
-                self.doubts[SUSPECT].append(name)
-        for line, owner, row in zip(table.lines, owners, table.rows, strict=True):
-            if owner[0] not in self.wanted:
-                continue
-            own, cell = self.numbers[owner], row[name]
-            if (value := numbers.get(cell)) is None:
-                if not (is_blank(cell) or cell.casefold() in ("-", "none")):
-                    faults.append(f"line {line} has {cell!r} for {name}, {why_no_number(cell)}")
-            elif value not in codes and own.setdefault(key, value) != value:
-                faults.append(f"line {line} has {cell!r} for {name}, which was {own[key]:g} before")
-        return faults
+def _owner(scan: Scan) -> tuple[str, str]:
+    return scan.key, session_key(scan.session or "")
+
+
+def _rows_of(
+    table: Table, scans: Sequence[Scan]
+) -> tuple[list[tuple[tuple[str, str], int]], list[str | None]]:
+    """Each scan's `_owner` with the index of its row, and the columns that say whose a row is."""
+    wanted = {scan.key for scan in scans}
+    named = [name for name in map(table.find, _IDS) if name]
+    first = table.header[0]
+    cells = [row[first] for row in table.rows]
+    is_index = _SAVED_INDEX.fullmatch(first) and all(map(str.isdecimal, cells))
+    # A saved index would pair numbered participants with the wrong rows, so the next column goes first.
+    beside = [name for name in table.header if is_index and not _SAVED_INDEX.fullmatch(name)][:1]
+    names = {name: [_row_name(row[name], wanted) for row in table.rows] for name in named or [*beside, first]}
+    matched = {name: len(wanted & {key for key, _ in owners}) for name, owners in names.items()}
+    column = max(names, key=lambda name: matched[name] * (0.9 if is_index and name == first else 1))
+    if column == first and is_index and "0" not in wanted and cells == list(map(str, range(len(cells)))):
+        raise InputError(f"{table.path} begins with row numbers, not ids. Give it a participant_id column.")
+    keys = [key for key, _ in names[column]]
+    zeros = other_zeros(table.path, keys, wanted)
+    if zeros or not matched[column]:
+        raise InputError(
+            zeros
+            or f"{table.path} has no numbers for any of these participants. Its column {column} must "
+            f"hold ids such as {scans[0].participant}, and holds {some(keys, 2) or 'nothing'}."
+        )
+    # FreeSurfer's longitudinal rows take the place of its first pass, and of the participant's template.
+    is_long = [".long." in row[column] for row in table.rows]
+    followed = set(compress(keys, is_long))
+    keys = [key if long or key not in followed else "" for key, long in zip(keys, is_long, strict=True)]
+    sessions = {_owner(scan): Session.named(scan.session) for scan in scans}
+    stated = [session for _, session in names[column]]
+    records = Records(table, keys, [(key, session) for (key, _), session in sessions.items()], stated)
+    if records.problem:
+        raise InputError(records.problem)
+    rows = [(owner, index) for owner, session in sessions.items() for index in records.of(owner[0], session)]
+    return rows, [*named, column, records.column, ROW_NAMES]
+
+
+def _row_name(cell: str, wanted: set[str]) -> tuple[str, str]:
+    """The participant and any session. FreeSurfer writes `subjects/sub-01_ses-2.long.sub-01/` as typed."""
+    if participant_key(cell) in wanted:
+        return participant_key(cell), ""
+    name, is_long, _ = cell.rstrip("/").rpartition("/")[2].partition(".long.")
+    name = participant_key(name)
+    key = beginning(name, wanted) or name
+    rest = name[len(key) + 1 :]
+    return (key, rest) if is_long or Session.of(Path(rest)).name else (name, "")

@@ -5,15 +5,18 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from monai_neurotx.data.layouts.discovery import participant_key
+from monai_neurotx.data.layouts.participants import participant_key
+from monai_neurotx.data.phenotypes.cells import is_blank, number, why_no_number
 from monai_neurotx.data.phenotypes.codebook import look_up
-from monai_neurotx.data.phenotypes.columns import Column, column_of, is_blank, level, number, why_no_number
+from monai_neurotx.data.phenotypes.columns import Column, check_spellings, column_of, level, spellings
 from monai_neurotx.data.study.cohort import Cohort
 from monai_neurotx.io.tables import ID_COLUMNS, column_key
 from monai_neurotx.utils.errors import InputError, some
 
 _ORDERS: dict[str, Any] = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
-_FORMS = (r"([^<>=!]+?)\s*(<=|>=|!=|==|=|<|>)\s*([^<>=\s].*)", r"(.+?)\s+((?i:not in|in))\s+(.+)")
+_COMPARISON = r"([^<>=!]+?)\s*(<=|>=|!=|==|=|<|>)\s*([^<>=\s].*)"
+_MEMBERSHIP = r"(.+?)\s+((?i:not in|in))\s+(.+)"
+MOST_CATEGORIES = 200  # a column of more holds names, or measurements
 _EXAMPLE = "Write conditions such as: age >= 18; site != KKI; group in a,b"
 
 
@@ -21,7 +24,7 @@ _EXAMPLE = "Write conditions such as: age >= 18; site != KKI; group in a,b"
 class Condition:
     column: str
     sign: str
-    values: tuple[str, ...]
+    values: list[str]
     cells: Column
     text: str
     setting: str
@@ -41,38 +44,46 @@ class Condition:
         if cell not in self.cells.numbers:
             raise InputError(
                 f"{self.setting} compares {self.column} with a number, but it holds {cell!r}, "
-                f"{why_no_number(cell)}."
+                f"which {why_no_number(cell)}."
             )
         return _ORDERS[self.sign](self.cells.numbers[cell], number(self.values[0]))
 
 
 def _parse(text: str, cohort: Cohort, setting: str) -> Condition:
-    if not (found := next(filter(None, (re.fullmatch(form, text) for form in _FORMS)), None)):
+    found = re.fullmatch(_COMPARISON, text) or re.fullmatch(_MEMBERSHIP, text)
+    if not found:
         raise InputError(f"{setting} cannot read {text!r}. {_EXAMPLE}")
-    name, sign, value = found[1], found[2].lower(), found[3]
+    name, sign, value = found.groups()
+    sign = sign.lower()
     parts = value.strip("[]()").split(",") if sign.endswith("in") else [value]
-    values = tuple(part.strip().strip("\"'") for part in parts)
+    values = [part.strip().strip("\"'") for part in parts]
     if sign in _ORDERS and number(values[0]) is None:
         raise InputError(f"{setting} needs a number after {sign} in {text!r}. {_EXAMPLE}")
     column = column_of(cohort, name, setting)
-    assert cohort.table
-    cells = sorted({row[column] for row in cohort.table.rows})
-    if sign not in _ORDERS:  # a level's name stands for its code, as `control` does for ABIDE's 2
-        names, written = look_up(cohort, column).names_of(cells), set(map(level, cells))
-        codes = {level(name): cell for cell, name in names.items() if level(name) not in written}
-        values = tuple(codes.get(level(value), value) for value in values)
     condition = Condition(column, sign, values, Column.read(cohort, column), text, setting)
-    present = {None, *map(condition.key, cells)}
-    # A misspelt value would otherwise choose the wrong people in silence.
-    listed = "," in values[0] and sign not in _ORDERS  # which would pass for a decimal comma
-    doubtful = [value for value in values if listed or isinstance(condition.key(value), str)]
-    if absent := [value for value in doubtful if condition.key(value) not in present]:
-        hint = " For several values, write in or not in." if listed else ""
-        raise InputError(
-            f"{setting} names {absent[0]!r}, but no row has that {condition.column}. "
-            f"{cohort.table.path} has: {some(cells, 20)}.{hint}"
-        )
+    if sign not in _ORDERS:
+        _hold_to_table(condition, cohort)
     return condition
+
+
+def _hold_to_table(condition: Condition, cohort: Cohort) -> None:
+    """A value that the condition or the table misspells would choose the wrong people in silence."""
+    assert cohort.table
+    column = condition.column
+    cells = spellings(row[column] for row in cohort.table.rows if not condition.cells.is_unknown(row[column]))
+    # A level's name stands for its code, as `control` does for ABIDE's 2.
+    codes = {level(name): cell for cell, name in look_up(cohort, column).names_of(cells.values()).items()}
+    condition.values[:] = [(codes | cells).get(level(value), value) for value in condition.values]
+    present = {None, *(condition.key(row[column]) for row in cohort.table.rows)}
+    for value in condition.values:
+        if condition.key(value) not in present and ("," in value or isinstance(condition.key(value), str)):
+            raise InputError(
+                f"{condition.setting} names {value!r}, but no row has that {column}. "
+                f"{cohort.table.path} has: {some(sorted(cells.values()), 20)}. "
+                "For several values, write in or not in."
+            )
+    if column_key(column) not in ID_COLUMNS and len(cells) <= MOST_CATEGORIES:
+        check_spellings(cohort, column, list(cells.values()), condition.values)
 
 
 def conditions(cohort: Cohort, text: str, setting: str) -> list[Condition]:
@@ -82,12 +93,12 @@ def conditions(cohort: Cohort, text: str, setting: str) -> list[Condition]:
 def select(cohort: Cohort, text: str) -> None:
     """Leave out the scans whose rows do not meet every condition."""
     for condition in conditions(cohort, text, "select"):
-        part, kept = condition.text, []
+        kept = []
         for scan in cohort.scans:
             if condition.holds(scan.row.get(condition.column, "")):
                 kept.append(scan)
             else:
-                cohort.excluded.append((scan.participant, f"not selected by {part}"))
+                cohort.excluded.append((scan.participant, f"not selected by {condition.text}"))
         if cohort.scans and not kept:
-            raise InputError(f"No participant is left after {part!r} of select.")
+            raise InputError(f"No participant is left after {condition.text!r} of select.")
         cohort.scans = kept

@@ -1,5 +1,6 @@
 """What is predicted: a column of the table, as classes or as a number."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -9,15 +10,21 @@ from unicodedata import normalize
 import numpy as np
 from scipy.special import softmax
 
-from monai_neurotx.data.phenotypes.cells import is_missing
-from monai_neurotx.data.phenotypes.class_spellings import check_classes
-from monai_neurotx.data.phenotypes.codes import suspects
-from monai_neurotx.data.phenotypes.columns import Column, column_of, is_blank, level, number
-from monai_neurotx.data.phenotypes.numbers import AMBIGUOUS, has_two_readings
-from monai_neurotx.data.phenotypes.units import described, mixed_units, unit_of
+from monai_neurotx.data.phenotypes.cells import is_missing, lacks_number, number, why_no_number
+from monai_neurotx.data.phenotypes.codebook import look_up
+from monai_neurotx.data.phenotypes.codes import MOST_CODES, suspects
+from monai_neurotx.data.phenotypes.columns import CONTROLS, Column, check_spellings, column_of, level
+from monai_neurotx.data.phenotypes.units import check_one_unit, described, unit_of
 from monai_neurotx.data.study.cohort import Cohort, Scan
 from monai_neurotx.io.tables import NUMBER, site_columns
 from monai_neurotx.utils.errors import InputError, some
+
+_ABIDE = {"1": "autism", "2": "control"}
+# Of a class's name in lower case
+_NEGATION = re.compile(
+    r"n|(no|not|never|without)([ _-].*)?|non.+|un(affected|exposed|treated|impaired)|neg(ative)?"
+    r"|.*[ _-]neg(ative)?|.+-|false|absent|none|placebo|sham|benign|stable|well|reference|wild.?type"
+)
 
 
 def _class_key(label: str) -> tuple[float, str]:
@@ -99,46 +106,52 @@ def choose_target(
         column = column_of(cohort, column or "DX_GROUP", "target")
     except InputError as error:  # it may be in a table that could not be read
         raise InputError(" ".join([str(error), *cohort.notes])) from None
-    if task == "regression":
-        if order is not None:
-            raise InputError(
-                "classes cannot be used in regression. Leave it unset, or set task to classification."
-            )
-        label_scans(cohort, Target(column))
-        if cohort.scans and len({scan.label for scan in cohort.scans}) < 2:
-            cohort.problems.append(
-                f"Every {column} is {cohort.scans[0].label}, so there is nothing to predict."
-            )
-        check_codes(cohort, column, refusing=True)
-        cohort.warn(*mixed_units([float(str(scan.label)) for scan in cohort.scans], column))
-        if unit := unit_of(cohort, column):
-            cohort.found["target_unit"] = unit
-        return Target(column)
+    if task == "classification":
+        target = _with_classes(cohort, column, positive, order)
+    elif order is None:
+        target = Target(column)
+    else:
+        raise InputError(
+            "classes cannot be used in regression. Leave it unset, or set task to classification."
+        )
+    label_scans(cohort, target)
+    labels = {scan.label for scan in cohort.scans}
+    if len(labels) == 1:
+        cohort.problems.append(
+            f"{column} has only the {'class' if target.classes else 'value'} {labels.pop()} here, "
+            "so there is nothing to predict."
+        )
+    if order is None:
+        check_codes(cohort, column)
+    unit = None if target.classes else unit_of(cohort, column)
+    if unit:
+        cohort.found["target_unit"] = unit
+    return target
+
+
+def _with_classes(cohort: Cohort, column: str, positive: str | None, order: str | None) -> Target:
     classes = _classes(cohort, column)
     if order is not None and cohort.scans:
         classes = _in_order(classes, order, column)
     names = tuple(classes.values())
-    problems, warnings = check_classes(column, names if order is None else ())
-    cohort.problems += problems
-    cohort.warn(*warnings)
-    if len(names) < 2 and cohort.scans:
-        cohort.problems.append(
-            f"{column} has {'only the class ' + names[0] if names else 'no values'} among these scans. "
-            "Classification needs at least two classes."
-        )
+    if order is None and len(names) > 2:
+        check_spellings(cohort, column, names)
     if positive is not None and (level(positive) not in classes or len(names) > 2):
         cohort.problems.append(
             f"positive_class is {positive!r}, but it must be one of exactly two classes, "
             f"and {column} has: {some(names)}."
         )
-    if positive is None and cohort.is_abide and column.upper() == "DX_GROUP":
-        positive = "1"
-    chosen = classes.get(level(positive or ""), names[-1]) if len(names) == 2 else None
-    target = Target(column, names or ("",), chosen, ordered=order is not None)
-    label_scans(cohort, target)
-    if order is None:
-        check_codes(cohort, column, refusing=True)
-    return target
+    chosen = None
+    if len(names) == 2:
+        meaning = look_up(cohort, column).names_of(names)
+        usual = min(reversed(names), key=lambda name: _is_negative(meaning[name]))
+        chosen = classes.get(level(positive or ""), usual)
+    return Target(column, names or ("",), chosen, ordered=order is not None)
+
+
+def _is_negative(name: str) -> tuple[bool, bool]:
+    """Whether the class is the controls, and whether it is those who lack something."""
+    return bool(CONTROLS.fullmatch(str(level(name)))), bool(_NEGATION.fullmatch(name.casefold()))
 
 
 def _in_order(found: dict[float | str, str], order: str, column: str) -> dict[float | str, str]:
@@ -148,21 +161,18 @@ def _in_order(found: dict[float | str, str], order: str, column: str) -> dict[fl
         raise InputError(
             f"classes must name two or more classes, each once, as low,medium,high does: {order!r}."
         )
-    faults = []
-    if others := [name for key, name in found.items() if key not in levels]:
-        faults.append(
-            f"{column} also has {some(others)}. Add those to classes, or leave them out with select."
+    if set(levels) != set(found):
+        raise InputError(
+            f"classes is {some(names, 20)}, but the scans' {column} has {some(list(found.values()), 20)}. "
+            "Name exactly those, or leave some out with select."
         )
-    if absent := [name for name, key in zip(names, levels, strict=True) if key not in found]:
-        faults.append(f"No scan has the {column} {some(absent)}. Take that out of classes.")
-    if faults:
-        raise InputError(" ".join([f"classes is {some(names, 20)}.", *faults]))
     return {key: found[key] for key in levels}
 
 
 def _classes(cohort: Cohort, column: str) -> dict[float | str, str]:
     """The commonest spelling of each class, by its `level`."""
-    read, spellings = Column.read(cohort, column), defaultdict[float | str, Counter[str]](Counter)
+    read = Column.read(cohort, column)
+    spellings = defaultdict[float | str, Counter[str]](Counter)
     for cell in (scan.row.get(column, "") for scan in cohort.scans):
         if not is_missing(cell) and cell not in read.codes:
             spellings[level(cell)][cell] += 1
@@ -172,26 +182,21 @@ def _classes(cohort: Cohort, column: str) -> dict[float | str, str]:
     return dict(sorted(names.items(), key=lambda item: _class_key(item[1])))
 
 
-def check_codes(cohort: Cohort, column: str, *, refusing: bool = False) -> None:
-    """Say which of a column's numbers may be codes for "unknown", unless its description allows them."""
-    read = Column.read(cohort, column)
-    cells = (scan.row.get(column, "") for scan in cohort.scans)
-    found = suspects(
-        [read.numbers[cell] for cell in cells if cell in read.numbers and cell not in read.codes]
-    )
-    if not found.values:
-        return
+def check_codes(cohort: Cohort, column: str) -> None:
+    """Refuse numbers that seem to be in another unit, or codes for "unknown" that no description allows."""
+    values = Column.read(cohort, column).values(cohort)
+    if len(set(values)) > MOST_CODES:
+        check_one_unit(cohort, column, values)
+    found = suspects(values)
     least = described(cohort, column).get("minimum")
-    if isinstance(least, int | float) and least <= found.values[0]:
+    if not found.values or (isinstance(least, int | float) and least <= found.values[0]):
         return
-    doubt = (
-        f"{column} has {some([f'{value:g}' for value in found.values])}, which may stand for no answer. "
-        f'If so, write n/a. If not, give {column} a "Minimum" of {found.values[0]:g} in participants.json.'
-    )
-    if refusing and found.likely:
-        cohort.problems.append(doubt)
+    doubt = f"{column} has {some([f'{value:g}' for value in found.values])}, which may stand for no answer."
+    if found.likely:
+        remedy = f'If so, write n/a. If not, give it a "Minimum" of {found.values[0]:g} in participants.json.'
+        cohort.refuse("missing_codes", doubt, remedy)
     else:
-        cohort.warn(f"Warning: {doubt}")
+        cohort.note("missing_codes", f"{doubt} It is taken as a measurement.")
 
 
 def label_scans(cohort: Cohort, target: Target, *, required: bool = True, used: bool = False) -> None:
@@ -206,39 +211,39 @@ def label_scans(cohort: Cohort, target: Target, *, required: bool = True, used: 
             raise InputError(f"{where} has no column {target.column!r}, which the run predicts. Add it.")
         return
     # An earlier release may have kept two spellings of one level apart, so the spelling comes first.
-    spelt, levels = ({key(name): name for name in target.classes} for key in (_class_key, level))
-    unusable, read = defaultdict(list), Column.read(cohort, column)
+    spelt = {_class_key(name): name for name in target.classes}
+    levels = {level(name): name for name in target.classes}
+    read = Column.read(cohort, column)
     codes = {cell for cell in read.codes if not _is_usual(read.numbers.get(cell), target)}
     are_numbers = all(number(name) is not None for name in target.classes)
+    unusable = defaultdict(list)
     for scan in cohort.scans:
         cell = scan.row.get(column, "")
         scan.site_is_target = [column] == site_columns(scan.row)[:1]
-        if cell and (name := spelt.get(_class_key(cell)) or levels.get(level(cell))):
+        name = spelt.get(_class_key(cell)) or levels.get(level(cell))
+        if name:
             scan.label = name
-        elif is_missing(cell) or cell in codes or (are_numbers and is_blank(cell)):
-            continue
+        elif is_missing(cell) or cell in codes or (are_numbers and lacks_number(cell)):
+            code = f": {cell} is taken for unknown" if cell in codes else ""
+            if required:
+                cohort.excluded.append((scan.participant, f"no {column}{code}"))
         elif not target.classes and cell in read.numbers:
             scan.label = _plain(cell, read.numbers[cell])
-        elif target.classes or cell.casefold() not in ("none", "-"):
+        else:
             unusable[cell].append(scan.participant)
     if unusable and (required or used):
-        wanted = (
-            f"one of the run's classes ({some(target.classes)})"
-            if target.classes
-            else "a number with a decimal point"
-        )
+        wanted = f"one of the run's classes ({some(target.classes)})" if target.classes else "a number"
         cells = [f"{cell!r} for {some(ids, 2)}" for cell, ids in unusable.items()]
-        doubt = next((f" {cell!r} {AMBIGUOUS}." for cell in unusable if has_two_readings(cell)), "")
+        doubt = "" if target.classes else f" {min(unusable)!r} {why_no_number(min(unusable))}."
         cohort.problems.append(f"{column} must be {wanted} or n/a, but is {some(cells)}.{doubt}")
-    if not required:
-        return
-    for scan in (scan for scan in cohort.scans if scan.label is None):
-        cell = scan.row.get(column, "")
-        code = f": {cell} is taken for unknown" if cell in codes else ""
-        cohort.excluded.append((scan.participant, f"no {column}{code}"))
-    if cohort.scans and not unusable and all(scan.label is None for scan in cohort.scans):
-        cohort.problems.append(f"No scan has a value of {column}.")
-    cohort.scans = [scan for scan in cohort.scans if scan.label is not None]
+    if required:
+        labelled = [scan for scan in cohort.scans if scan.label is not None]
+        if cohort.scans and not unusable and not labelled:
+            fault = (
+                f"No scan has a value of {column}. In a table of sessions, a scan takes only its session's."
+            )
+            cohort.problems.append(" ".join([fault, *cohort.notes]))
+        cohort.scans = labelled
 
 
 def _is_usual(value: float | None, target: Target) -> bool:
@@ -250,9 +255,6 @@ def _plain(cell: str, value: float) -> str:
     """The cell as `float` reads it."""
     text = cell.replace(",", ".")
     return text if NUMBER.fullmatch(text) and float(text) == value else str(value)
-
-
-_ABIDE = {"1": "autism", "2": "control"}
 
 
 def class_names(target: Target, abide: bool) -> dict[str, str]:

@@ -1,5 +1,7 @@
 """What `participants.json` says of a column, and whether new labels are in a run's unit."""
 
+import json
+import math
 import re
 from collections.abc import Sequence
 from itertools import pairwise
@@ -9,9 +11,7 @@ from typing import Any
 
 from monai_neurotx.data.phenotypes.codes import is_age
 from monai_neurotx.data.study.cohort import Cohort
-from monai_neurotx.io.tables import column_key
-from monai_neurotx.utils.errors import InputError
-from monai_neurotx.utils.files import read_json
+from monai_neurotx.io.tables import column_key, read_text
 
 OLDEST = 125  # years
 TIMES = {
@@ -29,10 +29,11 @@ def sidecar_of(cohort: Cohort) -> Path | None:
 
 
 def described(cohort: Cohort, column: str) -> dict[str, Any]:
+    path = sidecar_of(cohort)
     try:
-        content = read_json(path) if (path := sidecar_of(cohort)) else {}
-    except InputError as error:  # nothing depends on it
-        cohort.notes += [note for note in [f"{error} It is passed over."] if note not in cohort.notes]
+        content = json.loads(read_text(path)) if path else {}
+    except ValueError as error:  # nothing depends on it
+        cohort.note("description", f"The table's JSON description is passed over: {error}.")
         return {}
     entries = content.items() if isinstance(content, dict) else ()
     entry = next((entry for name, entry in entries if column_key(name) == column_key(column)), None)
@@ -41,35 +42,24 @@ def described(cohort: Cohort, column: str) -> dict[str, Any]:
 
 def unit_of(cohort: Cohort, column: str) -> str | None:
     unit = str(described(cohort, column).get("units") or "").strip().casefold()
-    words = re.findall("[a-z]+", unit)
-    times = [name for name, forms in TIMES.items() if words and re.fullmatch(forms, words[0])]
-    return times[0] if times else unit or None
+    times = (name for name, forms in TIMES.items() if re.match(f"[^a-z]*({forms})(?![a-z])", unit))
+    return next(times, unit or None)
 
 
 def check_unit(cohort: Cohort, column: str, unit: str | None, mean: float, spread: float) -> None:
     """Hold the cohort's labels to the `unit`, `mean` and `spread` of those that a run learnt from."""
-    if not (labels := [float(scan.label) for scan in cohort.scans if scan.label is not None]):
+    labels = [float(scan.label) for scan in cohort.scans if scan.label is not None]
+    stated = unit_of(cohort, column)
+    if not unit and is_age(column) and stated in TIMES and mean < OLDEST:
+        unit = next((name for name in TIMES if name[:-1] in column.lower()), "years")
+    if labels and unit and stated and stated != unit:
+        fault = f"is in {stated} here, but the run's unit is {unit}"
+    elif labels and _is_off_scale(labels, is_age(column), mean, spread):
+        fault = f"is about {median(labels):.5g} here and was {mean:.5g} in training, as if in another unit"
+    else:
+        check_one_unit(cohort, column, labels)
         return
-    own = unit_of(cohort, column)
-    if unit in TIMES and own in TIMES and own != unit:
-        cohort.problems.append(
-            f"{sidecar_of(cohort)} gives {column} in {own}, but the run's unit is {unit}. Convert the column."
-        )
-    elif unit and own and own != unit:
-        cohort.warn(f"Warning: the unit of {column} is {own} here, and was {unit} in training.")
-    elif not (unit and own) and _is_off_scale(labels, is_age(column), mean, spread):
-        cohort.warn(
-            f"Warning: {column} is about {_rough(median(labels))} here, and was about {_rough(mean)} "
-            "in training. Check that it is in the same unit."
-        )
-    elif own in TIMES and own != "years" and not unit and is_age(column) and mean < OLDEST:
-        cohort.warn(
-            f"Warning: the unit of {column} is {own} here. Check that the run learnt it in {own} too."
-        )
-
-
-def _rough(value: float) -> str:
-    return f"{float(f'{value:.2g}'):g}"
+    cohort.refuse("target_units", f"{column} {fault}.", "Convert the column.")
 
 
 def _is_off_scale(labels: Sequence[float], age: bool, mean: float, spread: float) -> bool:
@@ -84,9 +74,13 @@ def _is_off_scale(labels: Sequence[float], age: bool, mean: float, spread: float
     return ratio > 6 or (max(labels) > OLDEST and middle > mean + 2 * spread)
 
 
-def mixed_units(values: Sequence[float], column: str) -> list[str]:
-    """A warning if some ages can be years, and others, far above them, cannot."""
-    ordered = sorted(set(values)) if is_age(column) else []
-    if any(high > max(OLDEST, 2.5 * low) and 1 < low <= OLDEST for low, high in pairwise(ordered)):
-        return [f"Warning: some values of {column} are far above the others. Check that all are in one unit."]
-    return []
+def check_one_unit(cohort: Cohort, column: str, values: Sequence[float]) -> None:
+    """Refuse values that lie far above the rest, as a few ages in months do among years."""
+    middle = median(values or [0])
+    for low, high in pairwise(sorted(set(values))):
+        factor = (4 if is_age(column) and low > 1 else 20) if low >= middle > 0 else math.inf
+        if is_age(column) and 1 < low <= OLDEST < high:
+            factor = 2
+        if high > factor * low > 0:
+            fault = f"{column} has no value from {low:g} to {high:g}, as if some were in another unit."
+            cohort.refuse("target_units", fault, "Give all in one unit, and n/a for a code.")

@@ -98,14 +98,23 @@ def assign_known_batches(cohort: Cohort, harmonised: Mapping[str, Any], adapting
             "ten scans of a new site, which need no labels, and use the adapted run."
         )
     columns = {trained: _find(cohort, trained) for trained, _ in harmonised["covariates"]}
-    if absent := [trained for trained, own in columns.items() if not own]:
-        cohort.warn(
-            f"Warning: ComBat kept the effect of {some(absent)} in training, which the table lacks here."
+    read = {columns[trained]: levels and spellings(levels) for trained, levels in harmonised["covariates"]}
+    present = {column: levels for column, levels in read.items() if column}
+    covariates = Covariates(present, {column: Column.read(cohort, column) for column in present})
+    faults = [f"lacks {trained}" for trained, column in columns.items() if not column]
+    for column, levels in present.items():
+        cells = covariates.cells[column]
+        given = set(cells.cells(cohort))
+        strange = (
+            {cell for cell in given if level(cell) not in levels} if levels else given - set(cells.numbers)
         )
-    read = {
-        own: levels and spellings(levels) for k, levels in harmonised["covariates"] if (own := columns[k])
-    }
-    covariates = Covariates(read, {own: Column.read(cohort, own) for own in read})
+        if strange:
+            known = some(list(levels.values())) if levels else "numbers"
+            faults.append(f"has {some(sorted(strange))} for {column}, where training had {known}")
+    if faults:
+        fault = f"ComBat kept the effects of covariates, and this table {' and '.join(faults)}."
+        cohort.refuse("covariate_coding", fault, "Give them as in training.")
+    cohort.stop_at_problems(f"Cannot use the cohort in {cohort.root}")
     for scan, site in zip(cohort.scans, sites, strict=True):
         values = covariates.of(scan)
         scan.batch = Batch(site, {trained: values.get(own or "") for trained, own in columns.items()})

@@ -1,9 +1,8 @@
 """A cohort: the scans of a folder, joined to the rows of its table."""
 
-import os
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,7 +11,8 @@ from monai_neurotx.data.checks.findings import Findings
 from monai_neurotx.data.layouts.discovery import Found, counted, is_dangling, listing, not_fetched
 from monai_neurotx.data.layouts.matching import Matching
 from monai_neurotx.data.layouts.names import description, session_of
-from monai_neurotx.data.layouts.participants import other_zeros, participant_key, zeros_problem
+from monai_neurotx.data.layouts.participants import other_zeros, participant_key
+from monai_neurotx.data.layouts.sessions import Session
 from monai_neurotx.data.phenotypes.cells import is_missing
 from monai_neurotx.data.phenotypes.side_tables import SideTables
 from monai_neurotx.io.tables import ID_COLUMNS, SESSION_COLUMNS, Table, column_key, read_table, site_columns
@@ -180,25 +180,19 @@ def read_cohort(
         matching.found.passed.pop(path, None)
     cohort = _cohort(root, table, matching)
     if table and side.paths:
-        _join(cohort, side.join(table), side)
-        if pairs := other_zeros(side.participants, {scan.key for scan in cohort.scans}):
-            cohort.notes.append(zeros_problem(side.paths[-1] if len(side.paths) == 1 else root, pairs))
-    if side.faults:
-        cohort.notes.append(f"Further tables that were not read ({len(side.faults)}): {side.faults[0]}")
+        for scan in cohort.scans:
+            scan.row = dict(scan.row or {table.find(*ID_COLUMNS) or "": scan.participant})
+        scans = [(scan.key, _session(scan, matching.found)) for scan in cohort.scans]
+        cohort.table = side.join(table, scans, [scan.row for scan in cohort.scans])
+        cohort.notes += filter(None, [other_zeros(side.paths[-1], side.participants, dict(scans))])
+    cohort.notes += side.notes
     return cohort
 
 
-def _join(cohort: Cohort, table: Table, side: SideTables) -> None:
-    """Fill in the further columns. The table gains a row for each session that has values of its own."""
-    person = table.find(*ID_COLUMNS) or ""
-    for scan in cohort.scans:
-        session = session_of(Path(os.path.relpath(scan.source, cohort.root)))
-        scan.row = side.row(scan.row, scan.participant, session)
-    rows = [side.row(row, row[person], None) for row in table.rows]
-    known = {frozenset(row.items()) for row in rows}
-    more = [dict.fromkeys(table.header, "") | {person: scan.participant} | scan.row for scan in cohort.scans]
-    more = [row for row in more if frozenset(row.items()) not in known]
-    cohort.table = replace(table, rows=rows + more, lines=table.lines + [0] * len(more))
+def _session(scan: Scan, found: Found) -> Session:
+    if scan.session or not scan.source.exists():
+        return Session.named(scan.session)
+    return Session.of(found.relative(scan.source), scan.key)
 
 
 def _cohort(root: Path, table: Table | None, matching: Matching) -> Cohort:

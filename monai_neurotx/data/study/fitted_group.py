@@ -39,13 +39,15 @@ def check_fitted(cohort: Cohort, text: str, target: Target) -> list[str]:
         raise InputError(f"No participant meets {text!r} of fit_on at all of their sessions.")
     if len(learnt) == len(cohort.scans):
         raise InputError(f"Every participant meets {text!r} of fit_on, so it does nothing. Leave it unset.")
-    if lacking := sorted(set(target.classes) - {scan.label for scan in learnt}):
+    lacking = sorted(set(target.classes) - {scan.label for scan in learnt})
+    if lacking:
         raise InputError(
             f"Nobody who meets {text!r} of fit_on has the {target.column} {some(lacking)}, so that class "
             "could not be learnt. For brain age, set target to the age and task to regression."
         )
     notes = [f"Only the {len({scan.key for scan in learnt})} participants with {text} are learnt from."]
-    if unknown := sorted({scan.participant for scan in cohort.scans if scan.fitted is None}):
+    unknown = sorted({scan.participant for scan in cohort.scans if scan.fitted is None})
+    if unknown:
         notes.append(f"For lack of a value, these are scored but belong to neither group: {some(unknown)}.")
     return notes
 
@@ -75,11 +77,11 @@ def with_others(plans: Plans, scans: Sequence[Scan], target: Target, seed: int) 
     }
 
 
-def unscored_warnings(plans: Plans, scans: Sequence[Scan]) -> list[str]:
-    unscored = {s.participant for s in scans if all(plan[s.key] == UNUSED for plan in plans.values())}
-    if not unscored:
-        return []
-    return [
-        f"Warning: {len(unscored)} participants outside fit_on are not scored, because the model learns from "
-        "their group_by group. Cross-validation scores everyone."
-    ]
+def check_scored(cohort: Cohort, plans: Plans) -> None:
+    unscored = [s.participant for s in cohort.scans if all(plan[s.key] == UNUSED for plan in plans.values())]
+    if unscored:
+        text = (
+            f"{len(set(unscored))} participants outside fit_on are not scored, because the model learns from "
+            "their group. Cross-validation scores everyone."
+        )
+        cohort.withhold("unscored_relatives", text, unscored)

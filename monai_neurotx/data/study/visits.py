@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import cast
 
 from monai_neurotx.data.layouts.names import read_name
-from monai_neurotx.data.layouts.participants import session_key
+from monai_neurotx.data.layouts.sessions import session_key
 from monai_neurotx.data.study.cohort import Cohort, Scan
 from monai_neurotx.utils.errors import some
 

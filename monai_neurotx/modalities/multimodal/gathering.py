@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from itertools import combinations
 from pathlib import Path
 
-from monai_neurotx.data.layouts.participants import participant_key, session_key
+from monai_neurotx.data.layouts.participants import participant_key
+from monai_neurotx.data.layouts.sessions import session_key
 from monai_neurotx.data.phenotypes.features import FeatureTables
 from monai_neurotx.data.study.cohort import Cohort, Scan, find_table
 from monai_neurotx.data.study.visits import Visit, pair, stated_session

@@ -50,7 +50,7 @@ def commonest_atlas(scans: Iterable[Scan]) -> str:
 
 
 def check_atlases(cohort: Cohort, scans: Sequence[Scan], wanted: str, header: str, whose: str) -> None:
-    """Flag the scans named after another atlas than `wanted`, unless headers show their regions to agree."""
+    """Refuse scans named after another atlas than `wanted`, unless headers show their regions to agree."""
     others = set()
     for scan in scans:
         name, by_header = scan.qc.get("atlas_name"), has_names(header) and has_names(scan.qc["region_names"])
@@ -58,11 +58,10 @@ def check_atlases(cohort: Cohort, scans: Sequence[Scan], wanted: str, header: st
             others.add(name)
             scan.qc = scan.qc | {"flags": [*scan.qc["flags"], "named after another atlas"]}
     if others:
-        cohort.warn(
-            f"Warning: some series are named after the atlas {some(sorted(others))}, but those of "
-            f"{whose} after {wanted}. Unless both have the same regions in the same order, their results "
-            "mean nothing."
-        )
+        named = some(sorted(others))
+        fault = f"Some series are named after the atlas {named}, but those of {whose} after {wanted}."
+        cohort.refuse("another_atlas", fault, "Use one atlas, with its regions in one order.")
+        cohort.stop_at_problems(f"Cannot use the cohort in {cohort.root}")
 
 
 def trained_atlas(facts: dict[str, Any], entities: Sequence[str]) -> str:

@@ -1,30 +1,31 @@
 """Which files in a folder are time series or BOLD images."""
 
 import re
-from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable
+from itertools import chain
 from pathlib import Path
 
 import nibabel as nib
 import numpy as np
 
-from monai_neurotx.data.layouts.discovery import BY_RESOLUTION, Found, Rule
+from monai_neurotx.data.layouts.discovery import BY_ECHO, BY_RESOLUTION, Found, Rule, grouped
 from monai_neurotx.data.layouts.names import (
-    CIFTI_SERIES,
-    description,
     entity,
     format_of,
     pattern_of,
     stem,
     without_entities,
 )
-from monai_neurotx.io.series import SERIES_SUFFIXES
+from monai_neurotx.io.series import SERIES_SUFFIXES, is_cifti, read_series
+from monai_neurotx.io.tables import read_text
 from monai_neurotx.io.volumes import DAMAGE
-from monai_neurotx.transforms.loading import LoadTimeSeries
 from monai_neurotx.utils.errors import InputError
 
-SERIES, BOLD = "time series", "BOLD images"
-MATRICES, NUISANCE, TABLES = "connectivity matrices", "motion and confounds tables", "other tables"
+SERIES = "time series"
+BOLD = "BOLD images"
+MATRICES = "connectivity matrices"
+NUISANCE = "motion and confounds tables"
+TABLES = "other tables"
 MOTION_COLUMNS = 6
 SPACES = ("MNI152NLin2009cAsym", "MNI152NLin6Asym")  # in order of preference
 
@@ -59,7 +60,7 @@ _BY_A_PIPELINE = re.compile(
 _BY_CONN = re.compile(r"ROI_Subject\d+_Condition000\.mat")  # denoised, with all sessions
 MATLAB = "MATLAB files"
 _OTHER_IMAGE = _words(r"[a-z]*mask|t[12]w?|flair|dwi|(?:prob|[ad])?seg|(?:bold|sb)ref|boldmap|mprage")
-_ID_HEADER = re.compile(r"(?i)\W*(participant|subject|sub)?[-_ ]?(id|subject)\W*")
+_ID_HEADER = re.compile(r"(?i)\W*(participant|subject|sub)?[-_ ]?(id|subject)\b")
 
 
 def find_series(folder: Path, atlas: Path | None = None) -> Found:
@@ -67,14 +68,14 @@ def find_series(folder: Path, atlas: Path | None = None) -> Found:
     found = Found(folder, own=_OWN_WORD, look=_look, alike={"tasks": _task, "atlases": _atlas})
     for parent, names in found.walk():
         for path in (parent / name for name in names):
-            if format_of(path) in (*SERIES_SUFFIXES, CIFTI_SERIES):
-                found.scans[path] = SERIES
-            elif re.search(r"\.[dp](tseries|scalar|label|conn)\.nii$|\.gii$", path.name, re.I):
+            if format_of(path) in SERIES_SUFFIXES:
+                found.scans[path] = MATLAB if format_of(path) == ".mat" else SERIES
+            elif is_cifti(path) or path.suffix == ".gii":
                 found.passed[path] = "surface files other than .ptseries.nii"
             elif format_of(path) in (".nii", ".nii.gz") and not (atlas and path.resolve() == atlas.resolve()):
                 found.scans[path] = BOLD
-    matlab = [path for path in found.scans if format_of(path) == ".mat"]
-    found.pass_over(matlab, MATLAB, spare=True)
+    matlab = _alike(found, MATLAB)
+    found.pass_over(chain(*matlab), MATLAB, spare=True)
     _sort_tables(found)
     _sort_images(found)
     _sort_matlab(found, matlab)
@@ -84,37 +85,36 @@ def find_series(folder: Path, atlas: Path | None = None) -> Found:
 
 
 def _rules(found: Found, atlas: Path | None) -> list[Rule]:
-    kinds = dict(found.scans)
-    own_space = atlas and entity(atlas, "space", "tpl")
+    images = {path for path, kind in found.scans.items() if kind == BOLD}
+    spaces = (atlas and entity(atlas, "space", "tpl"), *SPACES)
 
     def source(path: Path) -> int:
-        if kinds.get(path) != BOLD:
+        if path not in images:
             return 0 if _BY_A_PIPELINE.search(stem(path)) else 2
         return 1 if atlas and stem(path).endswith("_bold") else 3
 
     def of_images(rank: Callable[[Path], int]) -> Callable[[Path], int | None]:
-        return lambda path: rank(path) if kinds.get(path) == BOLD else None
+        return lambda path: rank(path) if path in images else None
 
     def is_native(path: Path) -> bool:
         space = entity(path, "space") or ""
-        return not (space == own_space or space.startswith(("MNI", "template")))
+        return not (space == spaces[0] or space.startswith(("MNI", "template")))
 
-    def space(path: Path) -> tuple[int, str]:
-        label, order = entity(path, "space") or "", (own_space, *SPACES)
-        return order.index(label) if label in order else len(order), f"{label}_{entity(path, 'cohort') or ''}"
+    def space(path: Path) -> tuple[int, str, str]:
+        label = entity(path, "space") or ""
+        return (*spaces, label).index(label), label, entity(path, "cohort") or ""
 
     return [
-        Rule("cohort", "BOLD images beside the series", lambda p: None if source(p) == 2 else source(p)),
-        Rule("cohort", "BOLD images beside the series", lambda p: source(p) if source(p) > 1 else None),
-        Rule("cohort", "tables beside the scans", source),
-        Rule("cohort", "runs of other tasks", lambda p: task != "rest" if (task := _task(p)) else None),
+        Rule("cohort", "tables or BOLD images beside the scans", source),
+        Rule("cohort", "runs of other tasks", lambda path: _task(path) and _task(path) != "rest"),
         Rule("cohort", "BOLD images of other stages", of_images(lambda p: entity(p, "desc") != "preproc")),
         Rule("cohort", "BOLD images in another space", of_images(is_native)),
         Rule(
-            "participant", "runs of other tasks", lambda p: t != "rest" if (t := entity(p, "task")) else None
+            "participant", "runs of other tasks", lambda path: _task(path) and entity(path, "task") != "rest"
         ),
         Rule("scan", "copies in another space", space),
         BY_RESOLUTION,
+        BY_ECHO,
     ]
 
 
@@ -128,18 +128,16 @@ def _atlas(path: Path) -> str | None:
     return entity(path, "seg", "atlas")
 
 
-def _alike(found: Found, paths: Iterable[Path]) -> list[list[Path]]:
-    groups = defaultdict(list)
-    for path in paths:
-        groups[pattern_of(found.relative(path))].append(path)
-    return list(groups.values())
+def _alike(found: Found, kind: str) -> list[list[Path]]:
+    paths = (path for path in found.scans if found.scans[path] == kind)
+    return grouped(paths, lambda path: pattern_of(found.relative(path)))
 
 
 def _sort_tables(found: Found) -> None:
     """A word at either end of a name says what a table is. Where it may mislead, the content decides."""
-    for paths in _alike(found, (path for path, kind in found.scans.items() if kind == SERIES)):
+    for paths in _alike(found, SERIES):
         name = without_entities(stem(paths[0]), "desc", "stat").strip("0123456789_- ")
-        is_named = bool(_SERIES_WORD.search(name)) or format_of(paths[0]) == CIFTI_SERIES
+        is_named = bool(_SERIES_WORD.search(name)) or is_cifti(paths[0])
         kind, is_sure = _kind_by_name(name, is_named)
         if not kind and entity(paths[0], "stat") not in (None, "mean"):
             kind, is_sure = TABLES, not is_named
@@ -155,20 +153,21 @@ def _sort_tables(found: Found) -> None:
             found.by_word.update(paths)
 
 
-def _sort_matlab(found: Found, paths: list[Path]) -> None:
+def _sort_matlab(found: Found, groups: list[list[Path]]) -> None:
     """Many programs leave `.mat` files. They are series if CONN names them so, or if nothing else is."""
-    if chosen := [path for path in paths if _BY_CONN.fullmatch(path.name)]:
-        found.pass_over([path for path, kind in found.scans.items() if kind == SERIES], TABLES, spare=True)
-    elif paths and len(found.scans) < max(map(len, groups := _alike(found, paths))) / 2:
+    chosen = [path for path in chain(*groups) if _BY_CONN.fullmatch(path.name)]
+    if chosen:
+        found.pass_over(chain(*_alike(found, SERIES)), TABLES, spare=True)
+    elif len(found.scans) < max(map(len, groups), default=0) / 2:
         series = [same for same in groups if not all(map(_look, same[:3]))]
-        # If none can be read, reading the commonest says why.
-        chosen = [path for same in series or [max(groups, key=len)] for path in same]
+        chosen = list(chain(*series)) or max(groups, key=len)  # Reading the commonest says what is wrong.
     found.take_back(chosen)
     found.scans |= dict.fromkeys(chosen, SERIES)
 
 
 def _kind_by_name(name: str, is_named: bool) -> tuple[str | None, bool]:
-    if not_regions := _NOT_REGIONS.search(name):
+    not_regions = _NOT_REGIONS.search(name)
+    if not_regions:
         return NUISANCE if _KINDS[NUISANCE].search(not_regions.group()) else TABLES, True
     said = [(kind, word) for kind, words in _KINDS.items() for word in words.finditer(name)]
     for kind, word in said:
@@ -183,33 +182,23 @@ def _look(path: Path, most_columns: int = 0) -> str | None:
     if format_of(path) in (".nii", ".nii.gz"):
         return "3D images" if _is_3d(path) else None
     try:
-        values = LoadTimeSeries()(path).numpy()
+        return NUISANCE if len(read_series(path, keep_times=True)) <= most_columns else None
     except InputError:
         return "tables that are not series"
-    if len(values) == values.shape[1] and np.mean(np.isclose(values, values.T, atol=1e-3)) > 0.9:
-        return MATRICES
-    return NUISANCE if len(values) <= most_columns else None
 
 
 def _holds_words(path: Path) -> bool:
     """Whether it is notes, or a table of people or regions. A file that is merely damaged is neither."""
-    if format_of(path) not in (".txt", ".csv", ".tsv") or not path.is_file():
+    if format_of(path) not in (".txt", ".csv", ".tsv"):
         return False
     try:
-        with path.open(encoding="utf-8-sig", errors="replace") as stream:
-            lines = [
-                line for line in stream.read(2**16).splitlines()[:20] if line.strip()[:1] not in ("", "#")
-            ]
-    except OSError:
+        lines = re.findall(r"(?m)^\s*([^#\s].*)", read_text(path))[:20]
+    except InputError:
         return False
-    rows = [re.split(r"[\s,;]+", line.strip()) for line in lines]
-    body = [cell for row in rows[1:] or rows for cell in row if cell.lower() not in ("n/a", "na", "nan")]
-    wordy = 5 * sum(bool(re.search("[a-df-z]", cell, re.I)) for cell in body) > len(body)
-    return (
-        bool(rows)
-        and (len(rows) > 2 or format_of(path) == ".txt")
-        and (wordy or bool(_ID_HEADER.fullmatch(rows[0][0])))
-    )
+    body = re.findall(r"[^\s,;]+", " ".join(lines[1:] or lines))
+    words = [cell for cell in body if re.match(r"(?i)(?!n/?an?$).*[a-df-z]", cell)]
+    is_long = len(lines) > (0 if format_of(path) == ".txt" else 2)
+    return is_long and (5 * len(words) > len(body) or bool(_ID_HEADER.match(lines[0])))
 
 
 def _is_3d(path: Path) -> bool:
@@ -220,7 +209,7 @@ def _is_3d(path: Path) -> bool:
 
 
 def _sort_images(found: Found) -> None:
-    groups = _alike(found, (path for path, kind in found.scans.items() if kind == BOLD))
+    groups = _alike(found, BOLD)
     has_bids = any(stem(paths[0]).endswith("_bold") for paths in groups)
     flat = []
     for paths in groups:
@@ -239,11 +228,11 @@ def _sort_images(found: Found) -> None:
 
 def _pass_over_joined_runs(found: Found) -> None:
     """XCP-D can also write a participant's runs end to end, under a name without `run`."""
-    runs = defaultdict(list)
-    for path in (path for path in found.scans if _BY_A_PIPELINE.search(stem(path)) and entity(path, "sub")):
-        kind = frozenset(part for part in description(path) if not part.startswith("dir-"))
-        runs[path.parent, entity(path, "sub"), entity(path, "ses"), kind, format_of(path)].append(path)
-    for paths in runs.values():
+
+    def whole_scan(path: Path) -> Hashable:
+        return path.parent, re.sub(r"_(run|dir)-[^_]+", "", path.name)
+
+    for paths in grouped(filter(lambda path: _BY_A_PIPELINE.search(stem(path)), found.scans), whole_scan):
         # Beside later runs alone, a file without `run` is the first.
         if any(entity(path, "dir") or (entity(path, "run") or "").lstrip("0") == "1" for path in paths):
             found.pass_over([p for p in paths if not entity(p, "run", "dir")], "joined runs", spare=True)

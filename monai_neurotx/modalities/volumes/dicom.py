@@ -1,4 +1,4 @@
-"""Which folders hold DICOM slices, and which series of a study is the T1w scan."""
+"""Which folders and files are DICOM series, and which series of a study is the T1w scan."""
 
 import re
 from collections import defaultdict
@@ -6,39 +6,29 @@ from pathlib import Path
 
 from monai_neurotx.data.layouts.discovery import Found
 from monai_neurotx.data.layouts.names import format_of, stem
-from monai_neurotx.io.volumes import dicom_tags
+from monai_neurotx.io.volumes import dicom_tags, is_dicom
 from monai_neurotx.modalities.volumes import contrasts
 from monai_neurotx.modalities.volumes.contrasts import PARTS, T1_WORD, T1W
 
+Series = dict[Path, dict[str, str]]  # the tags of each
+
 
 def may_be_slice(name: str, names: list[str]) -> bool:
-    if format_of(path := Path(name)) == ".img":
-        return f"{stem(path)}.hdr" not in names
-    return not format_of(path) and name != "DICOMDIR" and not name.endswith(".json")
+    if format_of(Path(name)) == ".img":
+        return f"{stem(Path(name))}.hdr" not in names
+    return not format_of(Path(name)) and name != "DICOMDIR" and not name.endswith(".json")
 
 
-def _is_slice(path: Path) -> bool:
-    if path.suffix.lower() in (".dcm", ".ima"):
-        return True
-    try:
-        if not path.is_file():
-            return False
-        with path.open("rb") as stream:
-            return stream.read(132)[128:] == b"DICM"
-    except OSError:
-        return False
-
-
-def sample(files: list[Path]) -> list[Path]:
-    """A few of a folder's slices, since opening them all would be slow."""
-    first = next(filter(_is_slice, files[:5]), None)
-    return [first, *filter(_is_slice, (files[len(files) // 2], files[-1]))] if first else []
-
-
-def shared_tags(slices: list[Path]) -> dict[str, str]:
-    """What a folder's slices have in common. A folder of several series is refused on reading."""
-    first, *others = (dicom_tags(path) for path in set(slices))
-    return {name: text for name, text in first.items() if all(other.get(name) == text for other in others)}
+def series_among(files: list[Path]) -> Series:
+    """Their folder, or else each file if they are whole series. Opening every slice would be slow."""
+    first = next(filter(is_dicom, files[:5]), None)
+    if not first:
+        return {}
+    samples = [dicom_tags(path) for path in filter(is_dicom, {first, files[len(files) // 2], files[-1]})]
+    shared = dict(set.intersection(*(set(tags.items()) for tags in samples)))
+    if "series" not in shared and any(tags.get("frames", "1") != "1" for tags in samples):
+        return {path: dicom_tags(path) for path in filter(is_dicom, files)}
+    return {first.parent: shared}  # A folder of several series is refused on reading.
 
 
 def kind_of_series(tags: dict[str, str]) -> str | None:
@@ -57,24 +47,24 @@ def kind_of_series(tags: dict[str, str]) -> str | None:
     return contrasts.other_kind(T1_WORD.sub("", text)) or (T1W if T1_WORD.search(text) else None)
 
 
-def sort_series(found: Found, series: dict[Path, dict[str, str]]) -> None:
+def sort_series(found: Found, series: Series) -> None:
     who = "patient" if len({tags.get("patient") for tags in series.values()}) > 1 else "study"
-    below, described = defaultdict(set), set()
+    below = defaultdict(set)
     for path, tags in series.items():
         for folder in (path, *path.parents):
             below[folder].add(tags.get(who) or path)
-        if study := tags.get("study"):
-            found.visits[path] = study
-        if (kind := kind_of_series(tags)) == T1W:
+        if tags.get("study"):
+            found.visits[path] = tags["study"]
+        kind = kind_of_series(tags)
+        if kind == T1W:
             found.named.add(path)
-            described.add(study or path)
         elif kind:
             found.pass_over([path], kind, spare=True)
+    described = {found.visits.get(path, path) for path in found.named.intersection(series)}
     for path in series:
         # The participant's folder is the highest that holds nobody else.
-        own = [folder for folder in (path, *path.parents) if len(below[folder]) == 1]
-        own = [folder for folder in own if folder != found.root and folder.is_relative_to(found.root)]
-        if len(own) > 1 and len(below[found.root]) > 1:
-            found.owners[path] = own[-1]
-    others = [path for path in series if path in found.scans and path not in found.named]
-    found.pass_over((p for p in others if found.visits.get(p) in described), "other DICOM series", spare=True)
+        folders = [folder for folder in path.parents if len(below[folder]) == 1]
+        if folders and len(below[found.root]) > 1:
+            found.owners[path] = folders[-1]
+        if path in found.scans and path not in found.named and found.visits.get(path) in described:
+            found.pass_over([path], "other DICOM series", spare=True)

@@ -22,7 +22,7 @@ from monai_neurotx.modalities.base import Modality
 from monai_neurotx.modalities.figures import Overlay
 from monai_neurotx.modalities.scans import Failures
 from monai_neurotx.modalities.volumes import saliency
-from monai_neurotx.modalities.volumes.discovery import find_volumes
+from monai_neurotx.modalities.volumes.discovery import check_contrast_agent, find_volumes
 from monai_neurotx.modalities.volumes.identity import identify, sketch_volume
 from monai_neurotx.modalities.volumes.methods import methods
 from monai_neurotx.modalities.volumes.review import add_measures, review
@@ -101,6 +101,10 @@ class Volumes(Modality):
 
     def find(self, folder: Path) -> list[Path]:
         return find_volumes(folder).by_rule()
+
+    def check(self, cohort: Cohort) -> None:
+        super().check(cohort)
+        check_contrast_agent(cohort)
 
     def check_header(self, scan: Scan) -> None:
         if self.pipeline:
