@@ -73,7 +73,7 @@ def open_scans(settings: Settings, run: Run, modality: Modality) -> Opened:
         check_features(run, settings.features, settings.job != "saliency" and bool(settings.dataset_dir))
     cohort, split = _read(settings, run, modality)
     label_scans(cohort, run.target, required=evaluates, used=adapts)
-    if (evaluates or adapts) and settings.dataset_dir and not run.target.classes:
+    if settings.job in ("evaluate", "adapt", "inference") and settings.dataset_dir and not run.target.classes:
         column = (cohort.table and cohort.table.find(run.target.column)) or run.target.column
         check_unit(cohort, column, run.record.found.get("target_unit"), run.target.mean, run.target.spread)
         check_codes(cohort, column)

@@ -1,11 +1,14 @@
 """A folder that the release read rightly gives the same cohort. `{}` stands for the id."""
 
 import importlib.util
+import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 from monai_neurotx.data.study.cohort import read_cohort
+from monai_neurotx.io import tables
 from monai_neurotx.modalities.series.discovery import find_series
 from monai_neurotx.modalities.volumes.discovery import find_volumes
 
@@ -62,9 +65,9 @@ def release(released):
         spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
         return module
 
-    cohort = load("cohort")
-    cohort.discovery = load("discovery")
-    return cohort
+    earlier = {"monai_neurotx.data.discovery": load("discovery"), "monai_neurotx.data.tables": tables}
+    with mock.patch.dict(sys.modules, earlier):
+        return load("cohort")
 
 
 def summary(cohort):
