@@ -8,7 +8,7 @@ from unittest import mock
 import pytest
 
 from monai_neurotx.data.study.cohort import read_cohort
-from monai_neurotx.io import tables
+from monai_neurotx.io import series, tables, volumes
 from monai_neurotx.modalities.series.discovery import find_series
 from monai_neurotx.modalities.volumes.discovery import find_volumes
 
@@ -65,8 +65,9 @@ def release(released):
         spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
         return module
 
-    earlier = {"monai_neurotx.data.discovery": load("discovery"), "monai_neurotx.data.tables": tables}
-    with mock.patch.dict(sys.modules, earlier):
+    moved = {"data.tables": tables, "transforms.series_io": series, "transforms.volume_io": volumes}
+    with mock.patch.dict(sys.modules, {f"monai_neurotx.{name}": module for name, module in moved.items()}):
+        sys.modules["monai_neurotx.data.discovery"] = load("discovery")
         return load("cohort")
 
 

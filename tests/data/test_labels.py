@@ -37,7 +37,7 @@ def test_sure_spellings_of_a_class_are_one_class(cohort_with, cells):
         ("w,m,weiblich,männlich", "m and männlich"),
         ("HC,PD,healthy control,Parkinson's disease", "HC and healthy control"),
         ("control,patient,patients", "patient and patients"),
-        ("control,contorl,patient", "control and contorl"),
+        ("control,contorl,patient", "contorl and control"),
         ("ctrl,control,patient", "ctrl and control"),
         ("HC,control,patient", "HC and control"),
         ("control,scz,schizophrenia", "scz and schizophrenia"),

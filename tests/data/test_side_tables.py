@@ -47,7 +47,7 @@ def test_a_column_with_two_meanings_is_refused_only_when_it_is_used(cohort_of):
     assert "key.tsv has no participant_id" in cohort.notes[0]
     with pytest.raises(InputError, match=r"Name one of: iq\.total, sleep\.total"):
         choose_target(cohort, "total", "regression", None)
-    with pytest.raises(InputError, match=r"sleep\.tsv has several values of nights for sub-1"):
+    with pytest.raises(InputError, match=r"sleep\.tsv has several values of nights for 1"):
         choose_target(cohort, "nights", "regression", None)
 
 
@@ -111,7 +111,7 @@ def visit_files(column, cells, *, lacking=()):
             "sub-{}_ses-baselineYear1Arm1 sub-{}_ses-2YearYArm1",
         ),
         ("Visit Number", "1 2", "{}_1 {}_2"),
-        ("wave", "screening on_drug", "{}_screening {}_on_drug"),
+        ("wave", "Pre Post", "{}_pre {}_post"),
         ("Image Data ID", "I240811 I371002", "ADNI_{}_MR_S81_I240811 ADNI_{}_MR_S82_I371002"),
         ("scan_date", "2011-03-10 2013-04-02T09:12", "{}_20110310 {}_2013-04-02_09_12_08"),
     ],

@@ -160,14 +160,15 @@ class FeatureTables:
         rows = self.rows([scan for scan in scans if self.of(scan)], self.columns)
         doubts = self.doubts | {SPARSE: self.named(2 * np.isnan(rows).sum(0) > len(rows))}
         if target:
-            people = list({scan.key: scan for scan in reversed(scans) if scan.label is not None}.values())
+            people = list({(scan.key, scan.label): scan for scan in scans if scan.label is not None}.values())
             truth = target.values(scan.label for scan in people)
             columns = self.rows(people, self.columns).T
             doubts[LEAKING] = self.named(
                 [gives_away(column, truth, bool(target.classes), len(columns)) for column in columns]
             )
+        kind = "longitudinal features" if len(self.values) > len(dict(self.values.keys())) else "features"
         for doubt in filter(doubts.get, doubts):
-            text = f"These features {doubt}: {some(doubts[doubt], 20)}."
+            text = f"These {kind} {doubt}: {some(doubts[doubt], 20)}."
             if doubt == LEAKING:
                 findings.refuse(
                     "leaking_feature", text, "Take out those that are no measurements of their own."
