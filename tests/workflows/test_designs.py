@@ -96,8 +96,8 @@ def test_repeats_of_ordered_classes(table, tmp_path):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"target": "grade", "classes": "none,mild"}, "grade also has grave"),
-        ({"target": "grade", "classes": [*ORDER, "dire"]}, "No scan has the grade dire"),
+        ({"target": "grade", "classes": "none,mild"}, "none, mild, but.*grave"),
+        ({"target": "grade", "classes": [*ORDER, "dire"]}, "dire, but the scans"),
         ({"target": "grade", "classes": "none,mild,Mild"}, "each once"),
         (CONTROLS | {"classes": "a,b"}, "cannot be used in regression"),
         (CONTROLS | {"fit_on": "dx = controls"}, "fit_on names 'controls'"),

@@ -35,6 +35,9 @@ def given(series_cohort, tmp_path_factory):
 
 def test_doubts_are_named_from_the_check_to_the_report_and_none_is_exported(given, tmp_path, capsys):
     task = {"target": "age", "task": "regression"}
+    with pytest.raises(ntx.InputError, match=r"without error: AGE_AT_SCAN.*leaking_feature"):
+        ntx.check("mhatc", **given, **task)
+    given = given | {"allow": "leaking_feature,target_units,another_atlas"}
     ntx.check("mhatc", **given, **task)
     checked = capsys.readouterr().out
     run = ntx.train("mhatc", **given, **task, epochs=1, output_dir=tmp_path / "run")
@@ -49,4 +52,4 @@ def test_doubts_are_named_from_the_check_to_the_report_and_none_is_exported(give
     assert not any(731.25 in values for values in load_arrays(exported.path / "models/features.npz").values())
     scored = ntx.evaluate("mhatc", bundle_root=exported, **later, output_dir=tmp_path / "scored")
     warnings = " ".join(scored.metrics["warnings"])
-    assert "same unit" in warnings and "atlas Yeo17, but those of the run after Yeo7" in warnings
+    assert "another unit" in warnings and "atlas Yeo17, but those of the run after Yeo7" in warnings

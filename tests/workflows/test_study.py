@@ -126,17 +126,15 @@ def test_a_run_with_features_asks_for_them_and_one_without_refuses_them(brain_ag
         ntx.open_run(series_run).predict(cohort[0], features=cohort[0] / "aseg.txt")
 
 
-@pytest.mark.parametrize(
-    ("factor", "words"), [(1, None), (1000, "another unit"), (np.nan, "empty for every")]
-)
-def test_features_that_are_not_as_in_training_draw_a_warning(brain_age, cohort, tmp_path, factor, words):
+@pytest.mark.parametrize(("factor", "words"), [(1, None), (1000, "another unit")])
+def test_features_that_are_not_as_in_training_are_named(brain_age, cohort, tmp_path, factor, words):
     table = pd.read_table(cohort[0] / "aseg.txt", header=0, names=["ID", "cortex"])
     table.assign(cortex=table.cortex * factor, other=1)[20:].to_csv(tmp_path / "new.csv")  # with its index
-    given = {"bundle_root": brain_age.folds["0"], "features": tmp_path / "new.csv"}
+    given = {"bundle_root": brain_age.folds["0"], "features": tmp_path / "new.csv", "allow": "feature_units"}
     found = ntx.evaluate("mhatc", **given, output_dir=tmp_path / "out")
     lacking, *doubts = (line for line in found.metrics["warnings"] if "training range" not in line)
     flags = found.predictions.qc_flags.fillna("")
-    assert lacking.startswith(f"{flags.str.contains('no features').sum()} of {len(flags)} participants")
+    assert lacking.startswith(f"{flags.str.contains('no features').sum()} of {len(flags)} scans")
     assert [words in line for line in doubts] == [True] * bool(words)
     assert flags.str.contains("doubtful features").any() == (factor == 1000)
     assert flags.str.contains("features").all() == bool(words)

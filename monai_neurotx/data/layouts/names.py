@@ -93,7 +93,7 @@ def read_name(relative: Path, participant: str = "", scan_word: re.Pattern[str] 
     """`scan_word` matches the words by which a name says that it is a scan of the wanted kind."""
     visit = set()
     words = set()
-    marks = []
+    marks: list[str] = []
     for part in (normalize("NFC", part) for part in (*relative.parts[:-1], stem(relative))):
         if "sub" in _entities(part) or without_entities(part) == "":
             for label in map("-".join, _entities(part).items()):

@@ -109,8 +109,8 @@ def assign_known_batches(cohort: Cohort, harmonised: Mapping[str, Any], adapting
             {cell for cell in given if level(cell) not in levels} if levels else given - set(cells.numbers)
         )
         if strange:
-            known = some(list(levels.values())) if levels else "numbers"
-            faults.append(f"has {some(sorted(strange))} for {column}, where training had {known}")
+            wanted = some(list(levels.values())) if levels else "numbers"
+            faults.append(f"has {some(sorted(strange))} for {column}, where training had {wanted}")
     if faults:
         fault = f"ComBat kept the effects of covariates, and this table {' and '.join(faults)}."
         cohort.refuse("covariate_coding", fault, "Give them as in training.")

@@ -127,7 +127,7 @@ def _sort_prefixed(found: Found) -> None:
     """A file that has another's name behind a prefix was made from it, as SPM and CAT12 name theirs."""
     stems = set(map(stem, found.scans))
     prefixes = {}
-    made = set()
+    made: set[Hashable] = set()
     for path in found.scans:
         name = re.sub(r"_(affine|rigid|Template)$", "", stem(path))
         starts = (name[:size] for size in range(1, LONGEST_PREFIX))
