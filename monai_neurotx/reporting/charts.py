@@ -1,147 +1,160 @@
-"""The report's charts, as numbers that `templates/chart.html` draws in SVG."""
+"""The charts of a scored job. Each is drawn once, into `figures/`, from where the report takes it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from scipy.stats import binomtest
-from sklearn.metrics import roc_auc_score, roc_curve
+from sklearn.metrics import ConfusionMatrixDisplay, auc, brier_score_loss, confusion_matrix, roc_curve
+
+from monai_neurotx.reporting.figures import canvas
+from monai_neurotx.reporting.wording import METRICS, Summary, figure, target_name
+
+CURVES = {
+    "loss": ("loss", {"validation": "val_loss", "training": "train_loss"}),
+    "validation_auc": ("validation AUC", {"validation": "val_auc"}),
+    "validation_error": ("validation mean absolute error", {"validation": "val_mae"}),
+}
+NAMES = (
+    "baselines",
+    "sites",
+    "permutations",
+    "roc_curve",
+    "calibration",
+    "confusion_matrix",
+    "predicted_against_true",
+    "errors",
+    "pattern*",
+)
+GUIDE = {"color": "0.6", "linestyle": "--", "linewidth": 0.8, "zorder": 0}
+Estimates = Sequence[tuple[str, float, Sequence[float] | None]]
 
 
 @dataclass(frozen=True)
-class Axis:
-    label: str
-    ticks: np.ndarray
+class Charts:
+    """Draws SVG files into `folder`. `summary` is the content of `metrics.json`."""
 
-    @staticmethod
-    def around(label: str, values: Any, *, whole: bool = False) -> "Axis":
-        """An axis with round ticks that takes in all of `values`."""
-        from matplotlib.ticker import MaxNLocator
+    folder: Path
+    summary: Summary
 
-        low, high = np.min(values), np.max(values)
-        margin = 0 if high - low > 1e-9 * abs(high) else 1 if whole else 0.1 * (abs(high) or 1)
-        locator = MaxNLocator(6, steps=[1, 2, 5, 10], integer=whole)
-        return Axis(label, np.asarray(locator.tick_values(low - margin, high + margin)).round(12) + 0.0)
+    def clear(self) -> None:
+        """A job that replaces another's results must leave none of its charts behind."""
+        for name in (*NAMES, *CURVES):
+            for path in self.folder.glob(f"{name}.svg"):
+                path.unlink()
 
-    def share(self, values: Any) -> Any:
-        """How far along the axis `values` lie, from 0 to 1."""
-        return (np.asarray(values) - self.ticks[0]) / (self.ticks[-1] - self.ticks[0])
+    @contextmanager
+    def axes(self, name: str, size: tuple[float, float] = (3.6, 3.3), **labels: Any) -> Iterator[Any]:
+        title = "Synthetic data" if self.summary["synthetic"] else ""
+        with canvas(self.folder / f"{name}.svg", size, title) as page:
+            axes = page.add_subplot(**labels)
+            yield axes
+            if axes.get_legend_handles_labels()[0]:
+                axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.16))
+
+    def label(self, metric: str) -> str:
+        unit = self.summary.get("unit") if metric == "mae" else None
+        return f"{METRICS[metric]} ({unit})" if unit else METRICS[metric]
+
+    def forest(self, name: str, label: str, rows: Estimates, guide: float | None, leading: int = 1) -> None:
+        """A line for each name, value and interval. The `leading` rows stand out."""
+        with self.axes(name, (4.5, 0.25 * len(rows) + 0.2), xlabel=f"{label}, with its 95% interval") as axes:
+            for place, (_, value, interval) in enumerate(rows):
+                colour = "C0" if place < leading else "0.35"
+                axes.plot(value, place, "o", interval or [], [place] * len(interval or []), "-", color=colour)
+                ends = f" ({' to '.join(map(figure, interval))})" if interval else ""
+                axes.text(
+                    1.03, place, figure(value) + ends, va="center", transform=axes.get_yaxis_transform()
+                )
+            if guide is not None:
+                axes.axvline(guide, **GUIDE)
+            axes.set_yticks(range(len(rows)), [row[0] for row in rows])
+            axes.set_ylim(len(rows) - 0.5, -0.5)
+
+    def permutations(self, metric: str) -> None:
+        shuffled = [score for score in self.summary["permutations"] if score is not None]
+        with self.axes("permutations", xlabel=self.label(metric), ylabel="permutations") as axes:
+            axes.hist(shuffled, "auto", color="0.7", label="shuffled labels")
+            true = f"true labels (p = {self.summary['refit_p_value']:.2g})"
+            axes.axvline(self.summary["test"][metric], label=true)
+            axes.locator_params("y", integer=True)
+
+    def classes(self, truth: np.ndarray, models: Mapping[str, np.ndarray]) -> None:
+        """`models` has the probabilities of the model, and then of its best rival."""
+        names, positive = list(self.summary["class_names"].values()), self.summary["positive_class"]
+        scores = next(iter(models.values()))
+        if positive is None:
+            self._roc({name: (truth == k, scores[:, k]) for k, name in enumerate(names)})
+            self._calibration("the predicted class", truth == scores.argmax(1), scores.max(1))
+        else:
+            k = self.summary["classes"].index(positive)
+            self._roc({name: (truth == k, values[:, k]) for name, values in models.items()})
+            self._calibration(names[k], truth == k, scores[:, k])
+        counts = confusion_matrix(truth, scores.argmax(1), labels=range(len(names)))
+        with self.axes("confusion_matrix") as axes:
+            turn = "vertical" if len("".join(names)) > 30 else "horizontal"
+            display = ConfusionMatrixDisplay(counts, display_labels=names)
+            display.plot(ax=axes, cmap="Blues", colorbar=False, xticks_rotation=turn, im_kw={"vmin": 0})
+            axes.set(xlabel="predicted", ylabel="true")
+
+    def _roc(self, curves: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> None:
+        """`curves` has which scans are positive, and their scores. One class alone has no curve."""
+        rates = {name: roc_curve(*curve)[:2] for name, curve in curves.items() if 0 < curve[0].mean() < 1}
+        if rates:
+            with self.axes("roc_curve", xlabel="1 – specificity", ylabel="sensitivity") as axes:
+                axes.axline((0, 0), (1, 1), **GUIDE)
+                for name, curve in rates.items():
+                    axes.plot(*curve, label=f"AUC {auc(*curve):.3f}: {name}")
+
+    def _calibration(self, name: str, happened: np.ndarray, probabilities: np.ndarray) -> None:
+        groups = _equal_groups(probabilities)
+        tests = [binomtest(int(happened[group].sum()), int(group.sum())) for group in groups]
+        expected = [probabilities[group].mean() for group in groups]
+        with self.axes("calibration", xlabel=f"probability of {name}", ylabel="observed share") as axes:
+            axes.axline((0, 0), (1, 1), **GUIDE)
+            label = f"Brier score {brier_score_loss(happened, probabilities, pos_label=True):.3f}"
+            axes.plot(expected, [test.statistic for test in tests], marker="o", label=label)
+            ends = np.transpose([test.proportion_ci(method="wilson") for test in tests])
+            axes.vlines(expected, *ends, linewidth=0.7)
+
+    def regression(self, truth: np.ndarray, predicted: np.ndarray) -> None:
+        name, groups = target_name(self.summary, with_unit=True), _equal_groups(predicted)
+        true, said, middle = f"true {name}", f"predicted {name}", (truth.mean(), truth.mean())
+        dots = {"s": 10 if len(truth) < 100 else 4, "alpha": 0.75, "linewidths": 0, "gid": "scans"}
+        with self.axes("predicted_against_true", xlabel=true, ylabel=said) as axes:
+            axes.axline(middle, slope=1, **GUIDE)
+            axes.scatter(truth, predicted, **dots)
+        with self.axes("errors", xlabel=true, ylabel=f"predicted – {true}") as axes:
+            axes.axhline(0, **GUIDE)
+            axes.scatter(truth, predicted - truth, **dots)
+        with self.axes("calibration", xlabel=said, ylabel=true) as axes:
+            axes.axline(middle, slope=1, **GUIDE)
+            axes.plot(*([values[group].mean() for group in groups] for values in (predicted, truth)), "o-")
+
+    def learning_curves(self, trainings: Sequence[Mapping[str, Any]]) -> None:
+        """Each training has its `history` and its `chosen_epoch`."""
+        for name, (label, keys) in CURVES.items():
+            if not any(key in row for one in trainings for row in one["history"] for key in keys.values()):
+                continue
+            with self.axes(name, xlabel="epoch", ylabel=label) as axes:
+                axes.locator_params("x", integer=True, min_n_ticks=1)
+                for colour, (kind, key) in enumerate(keys.items()):
+                    for training in trainings:
+                        curve = {row["epoch"]: row[key] for row in training["history"] if key in row}
+                        axes.plot(
+                            list(curve),
+                            list(curve.values()),
+                            f"C{colour}o-",
+                            markevery=[epoch == training["chosen_epoch"] for epoch in curve],
+                            label=kind if training is trainings[0] and len(keys) > 1 else None,
+                        )
 
 
-@dataclass(frozen=True)
-class Trace:
-    """`style` is "line", "dots", "line dots", "whisker" or "guide". Traces of one name share a colour."""
-
-    name: str
-    x: Any
-    y: Any
-    style: str = "line"
-
-
-@dataclass(frozen=True)
-class Chart:
-    title: str
-    note: str
-    x: Axis
-    y: Axis
-    traces: Sequence[Trace]
-
-    @property
-    def names(self) -> list[str]:
-        return list(dict.fromkeys(trace.name for trace in self.traces if trace.style != "guide"))
-
-    def points(self, trace: Trace) -> list[tuple[float, float]]:
-        return list(zip(self.x.share(trace.x).tolist(), self.y.share(trace.y).tolist(), strict=True))
-
-
-def _unit_square(title: str, note: str, x: str, y: str, traces: Sequence[Trace]) -> Chart:
-    diagonal = Trace("", [0, 1], [0, 1], "guide")
-    return Chart(title, note, Axis.around(x, [0, 1]), Axis.around(y, [0, 1]), [diagonal, *traces])
-
-
-def roc(note: str, curves: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> list[Chart]:
-    """`curves` gives, by name, which scans are positive and their scores. One class alone has no curve."""
-    traces = [
-        Trace(f"{name} (AUC {roc_auc_score(positive, scores):.3f})", *roc_curve(positive, scores)[:2])
-        for name, (positive, scores) in curves.items()
-        if 0 < positive.mean() < 1
-    ]
-    return [_unit_square("ROC curve", note, "1 – specificity", "sensitivity", traces)] if traces else []
-
-
-def _bins(count: int) -> int:
-    return int(np.clip(count // 15, 2, 10))
-
-
-def calibration(note: str, happened: np.ndarray, probabilities: np.ndarray) -> Chart:
-    """Equal groups of scans in order of probability, each with Wilson's 95% interval. Ties stay together."""
-    edges = np.quantile(probabilities, np.linspace(0, 1, _bins(len(happened)) + 1))
-    bins = np.searchsorted(edges[1:-1], probabilities)
-    groups = [bins == each for each in np.unique(bins)]
-    name = f"model (Brier score {np.mean((probabilities - happened) ** 2):.3f})"
-    expected, observed = ([values[own].mean() for own in groups] for values in (probabilities, happened))
-    ends = [
-        binomtest(int(happened[own].sum()), int(own.sum())).proportion_ci(method="wilson") for own in groups
-    ]
-    traces = [Trace(name, expected, observed, "line dots")]
-    traces += [Trace(name, [x, x], list(span), "whisker") for x, span in zip(expected, ends, strict=True)]
-    note += " Bars are 95% intervals."
-    return _unit_square("Calibration", note, "predicted probability", "observed share", traces)
-
-
-def regression(column: str, truth: np.ndarray, predicted: np.ndarray) -> list[Chart]:
-    """Predicted against true, the errors, and calibration."""
-    true, said = (Axis.around(f"{side} {column}", [truth, predicted]) for side in ("true", "predicted"))
-    ends, errors = true.ticks[[0, -1]], predicted - truth
-    diagonal = Trace("", ends, ends, "guide")
-    bins = np.array_split(predicted.argsort(), min(len(truth), _bins(len(truth))))
-    means = [[values[members].mean() for members in bins] for values in (predicted, truth)]
-    return [
-        Chart(
-            "Predicted against true",
-            "A dot for each scan.",
-            true,
-            said,
-            [diagonal, Trace("model", truth, predicted, "dots")],
-        ),
-        Chart(
-            "Errors",
-            "A downward slope means that predictions are pulled towards the mean.",
-            true,
-            Axis.around(f"predicted – true {column}", [errors, -errors]),
-            [Trace("", ends, [0, 0], "guide"), Trace("model", truth, errors, "dots")],
-        ),
-        Chart(
-            "Calibration",
-            "Means of equal groups of scans, in order of prediction.",
-            said,
-            true,
-            [diagonal, Trace("model", means[0], means[1], "line dots")],
-        ),
-    ]
-
-
-def learning_curves(trainings: Sequence[Mapping[str, Any]]) -> list[Chart]:
-    """The loss and the validation score. Each training has its `history` and its `chosen_epoch`."""
-    each = " A line for each fold." if len(trainings) > 1 else ""
-    panels = [
-        ("Loss", "loss", "train_loss", "val_loss", "Training loss is measured with any augmentation."),
-        ("Validation AUC", "AUC", None, "val_auc", "The dot marks the epoch whose weights are kept."),
-        ("Validation error", "mean absolute error", None, "val_mae", "The dot marks the epoch that is kept."),
-    ]
-    charts = []
-    for title, label, training_key, validation_key, note in panels:
-        traces = []
-        for training in trainings:
-            for name, key in (("validation", validation_key), ("training", training_key)):
-                curve = {row["epoch"]: row[key] for row in training["history"] if key in row}
-                if curve:
-                    traces.append(Trace(name, list(curve), list(curve.values())))
-                if name == "validation" and (chosen := training["chosen_epoch"]) in curve:
-                    traces.append(Trace(name, [chosen], [curve[chosen]], "dots"))
-        if traces:
-            epochs = Axis.around("epoch", [x for trace in traces for x in trace.x], whole=True)
-            values = Axis.around(label, [y for trace in traces for y in trace.y])
-            charts.append(Chart(title, note + each, epochs, values, traces))
-    return charts
+def _equal_groups(values: np.ndarray) -> list[np.ndarray]:
+    """Masks of about 15 scans each, in order of value, and ten at most. Ties stay together."""
+    edges = np.quantile(values, np.linspace(0, 1, np.clip(len(values) // 15, 2, 10) + 1))
+    bins = np.searchsorted(edges[1:-1], values)
+    return [bins == each for each in np.unique(bins)]

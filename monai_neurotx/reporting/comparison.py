@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import Any
 
 from monai_neurotx.evaluation.comparison import key_metric
-from monai_neurotx.reporting.charts import Axis
-from monai_neurotx.reporting.report import METRICS, templates
-from monai_neurotx.utils.files import write_text
+from monai_neurotx.reporting.charts import Charts
+from monai_neurotx.reporting.pages import write_page
+from monai_neurotx.reporting.wording import METRICS
 
 
 def cautions(comparison: dict[str, Any]) -> list[str]:
@@ -41,15 +41,19 @@ def sentences(comparison: dict[str, Any]) -> list[str]:
 
 
 def write_comparison(path: Path, comparison: dict[str, Any]) -> None:
-    metric, template = key_metric(comparison), templates().get_template("comparison.html")
-    found = [differences[metric] for differences in comparison["differences"]]
-    shown = [0, *(value for one in found for value in (one["difference"], *one["interval"]))]
-    page = template.render(
-        comparison,
+    metric, (first, *later) = key_metric(comparison), comparison["folders"]
+    rows = [
+        (name, found[metric]["difference"], found[metric]["interval"])
+        for name, found in zip(later, comparison["differences"], strict=True)
+    ]
+    charts = Charts(path.with_name("figures"), comparison)
+    charts.forest("differences", f"{METRICS[metric]} less that of {first}", rows, 0, len(rows))
+    write_page(
+        path,
+        "comparison.html",
+        **comparison,
         headline=sentences(comparison),
         caution=bool(cautions(comparison)),
         metric=metric,
-        names={name: title for name, title in METRICS.items() if name in comparison["differences"][0]},
-        axis=Axis.around(METRICS[metric], shown),
+        picture=charts.folder / "differences.svg",
     )
-    write_text(path, page)

@@ -14,13 +14,12 @@ import torch.nn.functional as F
 from nibabel.affines import apply_affine, from_matvec
 from scipy import ndimage
 
-from monai_neurotx.reporting.pictures import SHOWN, scaled
 from monai_neurotx.utils.files import atomic
 
 __all__ = ["draw_attention", "draw_connections", "draw_volume"]
 
 MOST_NAMES = 40
-DPI = 300
+STYLE = Path(__file__).with_name("templates") / "figures.mplstyle"
 SIGNED = "RdBu_r"  # ColorBrewer's, whose ends colour-blind readers can tell apart
 STRONGEST = 50  # connections on a brain
 
@@ -44,15 +43,24 @@ class Scale(NamedTuple):
 SHARE = Scale("saliency, as a share of the peak")
 
 
+def scaled(values: np.ndarray) -> np.ndarray:
+    """`values` with a largest size of 1, unless all are zero."""
+    return values / (np.abs(values).max() or 1)
+
+
 @contextmanager
-def _figure(path: Path, title: str, size: tuple[float, float], **options: Any) -> Iterator[Any]:
+def canvas(path: Path, size: tuple[float, float], title: str = "", **options: Any) -> Iterator[Any]:
+    """A matplotlib figure of this size in inches, which is written to `path` afterwards."""
+    from matplotlib import style
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=size, dpi=DPI, **options)
-    yield figure
-    figure.suptitle(textwrap.fill(title, int(13 * size[0])), parse_math=False, fontsize=10, y=1, va="bottom")
-    with atomic(path) as partial:
-        figure.savefig(partial, facecolor="white", bbox_inches="tight")
+    with style.context(["default", STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # an SVG's reader finds a font that has it
+        figure = Figure(figsize=size, **options)
+        yield figure
+        figure.suptitle(textwrap.fill(title, int(13 * size[0])), y=1, va="bottom")
+        with atomic(path) as partial:
+            figure.savefig(partial, metadata={"Date": None})
 
 
 def _colour_bar(figure: Any, box: tuple[float, ...], colours: Any, scale: Scale, hidden: float = 0) -> None:
@@ -88,7 +96,7 @@ def draw_volume(
     affine: np.ndarray,
     scale: Scale = SHARE,
     *,
-    lowest: float = SHOWN[0],
+    lowest: float = 0.4,
     in_own_unit: bool = False,
 ) -> None:
     """Three slices through the peak of an `(X, Y, Z)` map, from the share `lowest` of that peak upwards."""
@@ -103,7 +111,7 @@ def draw_volume(
     anatomy = _finer(background - background.min(), affine)
     grey = anatomy.get_fdata()  # nilearn leaves out zeros, so the brain stands on white
     brain = ndimage.binary_fill_holes(grey > 0.3 * grey.max())
-    with _figure(path, title, (7, 3.1)) as figure, warnings.catch_warnings():
+    with canvas(path, (7, 3.1), title) as figure, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "empty mask")  # nothing speaks for the class
         views = plot_stat_map(
             _finer(values, affine),
@@ -158,7 +166,7 @@ def _edges(matrix: np.ndarray) -> tuple[np.ndarray, float]:
 
 def draw_matrix(path: Path, title: str, matrix: Matrix) -> None:
     edges, limit = _edges(matrix.values)
-    with _figure(path, title, (6.5, 5.5)) as figure:
+    with canvas(path, (6.5, 5.5), title) as figure:
         panel = figure.add_axes((0.1, 0.1, 0.85, 0.8))
         figure.colorbar(_show_matrix(panel, matrix._replace(values=edges), limit), label="correlation")
 
@@ -208,7 +216,7 @@ def draw_regions(
     def box(left: float, bottom: float, width: float, tall: float) -> tuple[float, ...]:
         return left, low + bottom * (1 - low), width, tall * (1 - low)
 
-    with _figure(path, title, (7, height)) as figure:
+    with canvas(path, (7, height), title) as figure:
         image = _show_matrix(
             figure.add_axes(box(0.08, 0.1, 0.46, 0.87)), matrix._replace(values=edges), limit
         )
@@ -244,7 +252,7 @@ def draw_connections(
     from matplotlib.colors import Normalize
 
     edges, limit = _edges(matrix)
-    with _figure(path, title, (7, 2.9)) as figure:
+    with canvas(path, (7, 2.9), title) as figure:
         _show_brain(figure, (0, 0.18, 1, 0.82), edges * (np.abs(edges) > threshold), centres, limit)
         colours = ScalarMappable(Normalize(-limit, limit), SIGNED)
         _colour_bar(figure, (0.32, 0.06, 0.36, 0.035), colours, Scale("correlation"), min(threshold, limit))
@@ -256,7 +264,7 @@ def draw_attention(path: Path, title: str, names: Sequence[str], attention: Sequ
     for row, values in zip(rows, attention, strict=True):
         row[: len(values)] = values
     height = 2.2 + 0.16 * min(len(rows), MOST_NAMES)
-    with _figure(path, title, (9, height), layout="constrained") as figure:
+    with canvas(path, (9, height), title, layout="constrained") as figure:
         panel = figure.add_subplot(xlabel="time point")
         figure.colorbar(
             panel.imshow(rows, aspect="auto", interpolation="nearest"),

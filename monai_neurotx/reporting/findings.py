@@ -1,22 +1,42 @@
-"""What `metrics.json` says to a reviewer's questions, as sentences."""
+"""What `metrics.json` says to a reviewer's questions. Each function yields its sentences, or none."""
 
-from typing import Any
+from collections.abc import Iterator
 
-from monai_neurotx.reporting.harmonisation import target_warnings
-from monai_neurotx.reporting.wording import amount, column_names, target_name
-from monai_neurotx.utils.errors import some
+from monai_neurotx.reporting.wording import (
+    METRICS,
+    Summary,
+    amount,
+    column_names,
+    counted,
+    decimals,
+    estimate,
+    listed,
+    shuffled_within,
+    span,
+    target_name,
+)
 
-Summary = dict[str, Any]
-ALONE = {
-    "covariates": "The covariates",
-    "site": "The site",
-    "missing_inputs": "The pattern of missing inputs",
+Lines = Iterator[str]
+VERDICTS = {
+    "better": "is distinguishable from zero: the model is better",
+    "worse": "is distinguishable from zero: the model is worse",
+    "unclear": "is not distinguishable from zero",
 }
 
 
-def span(interval: list[float] | None, sign: str = "", places: int = 3) -> str:
-    ends = [f"{end:{sign}z.{places}f}" for end in interval or ()]
-    return f"95% interval {ends[0]} to {ends[1]}" if ends else "no interval"
+def key_metric(summary: Summary) -> str:
+    """AUC, or accuracy where the scans are all of one class, or the mean absolute error."""
+    return next(name for name in ("auc", "accuracy", "mae") if summary["test"].get(name) is not None)
+
+
+def skill(summary: Summary) -> tuple[str, float]:
+    """The metric that has a level of chance, and that level."""
+    return ("auc", 0.5) if "auc" in summary["test"] else ("r2", 0.0)
+
+
+def best_baseline(summary: Summary) -> str:
+    metric, baselines = key_metric(summary), summary["baselines"]
+    return (min if metric == "mae" else max)(baselines, key=lambda name: baselines[name][metric])
 
 
 def verdict(summary: Summary, rival: str, metric: str) -> str:
@@ -27,108 +47,159 @@ def verdict(summary: Summary, rival: str, metric: str) -> str:
     return "better" if (low > 0) != (metric == "mae") else "worse"
 
 
-def _skill(summary: Summary) -> tuple[str, str, float]:
-    """The metric that has a level of chance, its name, and that level."""
-    return ("auc", "AUC", 0.5) if "auc" in summary["test"] else ("r2", "R²", 0.0)
+def score_lines(summary: Summary, metric: str) -> Lines:
+    test, shown = summary["test"], summary.get("class_names", {})
+    second = "balanced_accuracy" if "imbalance" in summary else "accuracy"
+    accuracy = f" and {METRICS[second]} {test[second]:.3f}" if metric == "auc" else ""
+    classes = f" ({' or '.join(shown.values())})" if list(shown) != list(shown.values()) else ""
+    yield (
+        f"{summary['model']} predicts {target_name(summary)}{classes} with {METRICS[metric]} "
+        f"{estimate(summary, metric, test[metric], summary['intervals'][metric])}{accuracy} "
+        f"on {test['n']} {summary['scored']}."
+    )
+    spread = summary.get("repeat_spread", {}).get(metric)
+    if spread:
+        mean, sd, low, high = (amount(summary, metric, spread[key]) for key in ("mean", "sd", "min", "max"))
+        yield (
+            f"That is the first of {len(summary['repeats'])} different splits. Over all of them, the "
+            f"{METRICS[metric]} has a mean of {mean} and a standard deviation of {sd}, and runs from {low} "
+            f"to {high}."
+        )
 
 
-def shuffled_within(summary: Summary) -> str:
-    """Before version 0.3, labels stayed within the site alone."""
-    columns = column_names(summary, summary.get("shuffled_within", ["site"] if "by_site" in summary else []))
-    if len(columns) > 1:
-        return f" within each combination of {', '.join(columns[:-1])} and {columns[-1]}"
-    return f" within each {columns[0]}" if columns else ""
-
-
-def export_lines(summary: Summary) -> list[str]:
-    if not summary.get("from_export"):
-        return []
-    return [
-        "Warning: training started from an exported run, which cannot tell whether it learnt from these "
-        "participants. If it did, the score flatters the model."
+def site_lines(summary: Summary, metric: str) -> Lines:
+    within = summary.get("within_site")
+    if not within:
+        return
+    found = [
+        f"the {METRICS[name]} is {estimate(summary, name, within[name], within['intervals'].get(name))}"
+        for name in ("auc", "mae", "r2")
+        if within.get(name) is not None
     ]
+    if found:
+        yield f"Within the {within['sites']} sites, {listed(found)}."
+    elif metric != "accuracy":
+        yield f"No score within sites can be given, since {target_name(summary)} hardly varies within any."
+    if summary.get("pooled_below_sites"):
+        yield (
+            "The pooled AUC is below every site's, because the model's outputs are offset from site to site, "
+            "which puts pairs of participants from different sites in the wrong order."
+        )
 
 
-def chance_lines(summary: Summary) -> list[str]:
+def rival_lines(summary: Summary, metric: str) -> Lines:
+    rival = best_baseline(summary)
+    difference, found = summary["differences"][rival][metric], VERDICTS[verdict(summary, rival, metric)]
+    yield (
+        f"The best baseline, {rival}, has {amount(summary, metric, summary['baselines'][rival][metric])}. "
+        "The paired difference, "
+        f"{estimate(summary, metric, difference['value'], difference['interval'], '+')}, "
+        f"{'rests on too few scans for a verdict' if summary.get('too_small') else found}."
+    )
+    parts = {name: amount(summary, metric, figures[metric]) for name, figures in summary["parts"].items()}
+    if "without_features" in parts and "inputs" not in summary:
+        yield f"Without the features the model has {parts['without_features']}."
+    if "transformer" in parts:
+        yield (
+            f"Without the transformer the model has {parts['linear_path']}, "
+            f"and the transformer alone has {parts['transformer']}."
+        )
+
+
+def class_lines(summary: Summary, metric: str) -> Lines:
+    test, rare = summary["test"], summary.get("imbalance")
+    if rare:
+        yield (
+            f"Only {rare['participants']} of the {summary['participants']} participants are "
+            f"{summary['class_names'][rare['class']]}, so plain accuracy says little. The model finds "
+            f"{rare['found']} of their {rare['scans']} scans, with {rare['false_alarms']} false alarms. Its "
+            f"average precision is {rare['average_precision']:.3f}, where chance has "
+            f"{rare['scans'] / test['n']:.3f}."
+        )
+    for key, name in {"kappa": "Cohen's kappa", "weighted_kappa": "The weighted kappa"}.items():
+        if test.get(key) is not None:
+            yield f"{name} is {estimate(summary, key, test[key], summary['intervals'][key])}."
+
+
+def input_lines(summary: Summary, metric: str) -> Lines:
+    for name, figures in summary.get("inputs", {}).items():
+        gain = figures.get("adds", {}).get(metric)
+        if gain:
+            among = f"Among the {figures['n']} that have it, " if figures["n"] < summary["test"]["n"] else ""
+            yield (
+                f"{among}{name} alone has {amount(summary, metric, figures[metric])}, and adding it to the "
+                "other inputs changes the score by "
+                f"{estimate(summary, metric, gain['value'], gain['interval'], '+')}."
+            )
+    pattern = summary["confounds"].get("missing_inputs", {}).get(metric)
+    if pattern is not None:
+        yield f"The pattern of missing inputs alone has {amount(summary, metric, pattern)}."
+
+
+def chance_lines(summary: Summary, metric: str) -> Lines:
     if summary.get("p_value") is None:
-        return []
+        return
     line = f"Against labels shuffled{shuffled_within(summary)}, p = {summary['p_value']:.2g}"
     if summary.get("refit_p_value") is not None:
         count = len(summary["permutations"])
         line += f"; with the whole job repeated on {count} such shuffles, p = {summary['refit_p_value']:.2g}"
-    return [f"{line}."]
+    yield f"{line}."
 
 
-def imbalance_lines(summary: Summary) -> list[str]:
-    if not (rare := summary.get("imbalance")):
-        return []
-    name, share = summary["class_names"][rare["class"]], rare["scans"] / summary["test"]["n"]
-    return [
-        f"Only {rare['participants']} of the {summary['participants']} participants are {name}, so plain "
-        f"accuracy says little. The model finds {rare['found']} of their {rare['scans']} scans, with "
-        f"{rare['false_alarms']} false alarms. Its average precision is {rare['average_precision']:.3f}, "
-        f"where chance has {share:.3f}."
-    ]
-
-
-def covariate_lines(summary: Summary) -> list[str]:
+def covariate_lines(summary: Summary, metric: str) -> Lines:
     if "adjusted" not in summary:
-        return []
-    (metric, name, _), adjusted = _skill(summary), summary["adjusted"]
-    names = some(column_names(summary, summary["covariates"]))
-    if adjusted[metric] is None:
-        lines = [f"These scans are too few, or too alike, to adjust for {names}."]
-    else:
-        kind = name if metric == "auc" else f"partial {name}"
-        lines = [
-            f"Adjusted for {names}, the {kind} is {adjusted[metric]:.3f} ({span(adjusted['interval'])})."
-        ]
-    if (alone := summary["confounds"].get("covariates", {}).get(metric)) is not None:
-        lines[0] += f" The covariates alone have {alone:.3f}."
-    return lines
+        return
+    metric, adjusted = skill(summary)[0], summary["adjusted"]
+    names = listed(column_names(summary, summary["covariates"]))
+    line = f"These scans are too few, or too alike, to adjust for {names}."
+    if adjusted[metric] is not None:
+        kind = "AUC" if metric == "auc" else "partial R²"
+        line = f"Adjusted for {names}, the {kind} is {adjusted[metric]:.3f} ({span(adjusted['interval'])})."
+    alone = summary["confounds"].get("covariates", {}).get(metric)
+    yield line if alone is None else f"{line} The covariates alone have {alone:.3f}."
 
 
-def confound_warnings(summary: Summary) -> list[str]:
-    """For a score that the covariates, or else the site, would reach without any scan."""
-    metric, name, chance = _skill(summary)
-    own, adjusted = summary["test"][metric], summary.get("adjusted", {})
-    if own is None or own <= chance or summary.get("too_small"):
-        return []
-    for rival, subject in ALONE.items():
-        interval = summary["other_intervals"].get(rival, {}).get(metric)
-        if not interval or interval[0] <= chance or (rival == "site" and target_warnings(summary)):
-            continue
-        if rival == "covariates" and adjusted.get("interval"):
-            explained = adjusted["interval"][0] <= chance or adjusted[metric] - chance < (own - chance) / 2
-        else:
-            explained = verdict(summary, rival, "auc" if metric == "auc" else "mae") != "better"
-        if explained:
-            remedy = (
-                "Try deconfound." if "adjusted" in summary else "Set covariates to site to adjust for it."
-            )
-            source = (
-                some(column_names(summary, summary["covariates"]))
-                if rival == "covariates"
-                else subject.lower()
-            )
-            remedy = "Use select to keep those who have all inputs." if rival == "missing_inputs" else remedy
-            return [
-                f"Warning: {subject.lower()} may explain this score. With no scan at all, {name} "
-                f"{summary['confounds'][rival][metric]:.3f} is reached from "
-                f"{source}. "
-                f"{'' if summary.get('deconfounded') else remedy}".strip()
-            ]
-    return []
-
-
-def error_lines(summary: Summary) -> list[str]:
-    if "prediction_interval" not in summary:
-        return []
-    bounds, (raw, corrected) = summary["prediction_interval"], summary["gap_correlations"].values()
-    width = amount(summary, "mae", bounds["width"])
+def error_lines(summary: Summary, metric: str) -> Lines:
+    bounds = summary.get("prediction_interval")
+    if not bounds:
+        return
+    raw, corrected = summary["gap_correlations"].values()
     among = "In the fitted group, the" if "fitted" in summary.get("by_fit_on", ()) else "The"
-    line = f"{among} 90% prediction intervals are {width} wide, and hold {bounds['coverage']:.0%}."
+    yield (
+        f"{among} 90% prediction intervals are {amount(summary, metric, bounds['width'])} wide, and hold "
+        f"{bounds['coverage']:.0%} of the true values."
+    )
     if None not in (raw, corrected):
-        line += f" The gap correlates with {target_name(summary)} at {raw:.2f}, "
-        line += f"and corrected_gap at {corrected:.2f}."
-    return [line]
+        yield (
+            f"The gap between predicted and true {target_name(summary)} correlates with the true value at "
+            f"{raw:.2f}, and after its correction at {corrected:.2f}."
+        )
+
+
+def gap_lines(summary: Summary, metric: str) -> Lines:
+    found = summary.get("gap_by_group")
+    if not found:
+        return
+    names = listed([target_name(summary), *column_names(summary, summary.get("covariates", ()))])
+    if found["interval"] is None:
+        yield f"The groups of fit_on are too small, or too unlike in {names}, to compare their gaps."
+        return
+    places, unit = decimals(found["interval"][1] - found["interval"][0]), summary.get("unit")
+    yield (
+        f"The corrected gap of the {found['others']['n']} other scans, less that of the "
+        f"{found['fitted']['n']} from the fitted group, is "
+        f"{found['difference']:+.{places}f}{f' {unit}' if unit else ''} "
+        f"({span(found['interval'], '+', places)}; p = {found['p_value']:.2g}), adjusted for {names}. The "
+        f"fitted group alone has a mean absolute error of "
+        f"{amount(summary, metric, summary['by_fit_on']['fitted']['mae'])}."
+    )
+
+
+def check_lines(summary: Summary, *outcomes: str) -> Lines:
+    """What the checks did, for those with one of these outcomes."""
+    for finding in summary.get("findings", ()):
+        if finding["outcome"] in outcomes:
+            details = [finding["check"]] if finding["outcome"] == "allowed" else []
+            details += [counted(finding["participants"], "participant")] if finding["participants"] else []
+            detail = f" ({', '.join(details)})" if details else ""
+            yield f"{finding['outcome'].capitalize()}{detail}: {finding['text']}"

@@ -1,118 +1,116 @@
 """The few sentences that sum up `metrics.json`, for the terminal, the report and the model card."""
 
 import math
-from functools import partial
 from typing import Any
 
-from monai_neurotx.reporting import designs, findings
-from monai_neurotx.reporting.findings import span
-from monai_neurotx.reporting.harmonisation import harmonisation_lines, target_warnings
-from monai_neurotx.reporting.inputs import input_lines, reliability_lines
-from monai_neurotx.reporting.wording import amount, decimals_of, target_name
+from monai_neurotx.data.phenotypes.columns import USUAL_NAMES
+from monai_neurotx.io.tables import column_key
+from monai_neurotx.reporting import findings
+from monai_neurotx.reporting.findings import Lines, check_lines
+from monai_neurotx.reporting.harmonisation import harmonisation_lines
+from monai_neurotx.reporting.inputs import reliability_lines
+from monai_neurotx.reporting.wording import METRICS, Summary, column_names, listed, target_name
 from monai_neurotx.utils.errors import some
 
-NAMES = {"auc": "AUC", "accuracy": "accuracy", "mae": "mean absolute error"}
 FEW_PARTICIPANTS = 30
 WEAK_SCALE = 0.2
 NO_PROFILE = "The run keeps no summary of its training scans, so a new site cannot be noticed."
+_RESULTS = (
+    findings.score_lines,
+    findings.site_lines,
+    findings.rival_lines,
+    findings.class_lines,
+    findings.input_lines,
+    findings.chance_lines,
+    findings.covariate_lines,
+    findings.error_lines,
+    findings.gap_lines,
+)
 
 
-def key_metric(summary: dict[str, Any]) -> str:
-    """AUC, or accuracy where the scans are all of one class, or the mean absolute error."""
-    return next(name for name in NAMES if summary["test"].get(name) is not None)
-
-
-def best_baseline(summary: dict[str, Any]) -> str:
-    metric = key_metric(summary)
-    return (min if metric == "mae" else max)(
-        summary["baselines"], key=lambda name: summary["baselines"][name][metric]
-    )
-
-
-def headline(summary: dict[str, Any]) -> list[str]:
-    metric, rival, test = key_metric(summary), best_baseline(summary), summary["test"]
-    difference, found = summary["differences"][rival][metric], findings.verdict(summary, rival, metric)
-    verdict = f"is distinguishable from zero: the model is {found}"
-    if found == "unclear":
-        few = summary.get("too_small", False)
-        verdict = "rests on too few scans for a verdict" if few else "is not distinguishable from zero"
-    second = "balanced_accuracy" if "imbalance" in summary else "accuracy"
-    accuracy = f" and {second.replace('_', ' ')} {test[second]:.3f}" if metric == "auc" else ""
-    shown = summary.get("class_names", {})
-    classes = f" ({' or '.join(shown.values())})" if list(shown) != list(shown.values()) else ""
-    figure, places = partial(amount, summary, metric), decimals_of(summary, metric)
-    lines = [
-        f"{summary['model']} predicts {target_name(summary)}{classes} with {NAMES[metric]} "
-        f"{figure(test[metric])} ({span(summary['intervals'][metric], '', places)}){accuracy} "
-        f"on {test['n']} {summary['scored']}.",
-        *designs.repeat_lines(summary, metric, NAMES[metric]),
-        *findings.export_lines(summary),
-        *findings.imbalance_lines(summary),
-        f"The best baseline, {rival}, has {figure(summary['baselines'][rival][metric])}. "
-        f"The paired difference, {figure(difference['value'], '+')} "
-        f"({span(difference['interval'], '+', places)}), {verdict}.",
-        *designs.kappa_lines(summary),
-        *input_lines(summary, metric),
-        *findings.chance_lines(summary),
-        *harmonisation_lines(summary),
-        *reliability_lines(summary),
-        *findings.covariate_lines(summary),
-        *findings.confound_warnings(summary),
-        *target_warnings(summary),
-        *findings.error_lines(summary),
-        *designs.gap_lines(summary),
-        *summary.get("warnings", ()),
-    ]
-    if "without_features" in summary["parts"] and "inputs" not in summary:
-        lines.append(
-            f"Without the features the model has {figure(summary['parts']['without_features'][metric])}."
-        )
-    if "transformer" in (parts := summary["parts"]):
-        lines.append(
-            f"Without the transformer the model has {figure(parts['linear_path'][metric])}, "
-            f"and the transformer alone has {figure(parts['transformer'][metric])}."
-        )
-    lines += size_cautions(summary)
-    if "at_chance" in summary:
-        lines.append(summary["at_chance"])
+def headline(summary: Summary) -> list[str]:
+    lines = [*results(summary), *check_lines(summary, "mended", "withheld"), *cautions(summary)]
     if "shift" in summary:
+        unusual = summary["unusual"]
         lines += (
-            [NO_PROFILE] if summary["unusual"] is None else shift_lines(summary["shift"], summary["unusual"])
+            [NO_PROFILE] if unusual is None else shift_lines(summary["shift"], unusual, summary["test"]["n"])
         )
-    elif moved := [
-        name for name, fold in summary.get("folds", {}).items() if (fold.get("shift") or {}).get("detected")
-    ]:
-        lines.append(
-            f"The test scans of these folds differ as a group from their training scans: {some(moved)}."
-        )
-    lines += adaptation_lines(summary.get("adaptation"))
-    if summary["shuffled_labels"]:
-        lines.insert(0, "The labels were shuffled, so the score should be at chance.")
+    return lines + adaptation_lines(summary.get("adaptation"))
+
+
+def results(summary: Summary) -> Lines:
+    """The lines that belong in a paper. They name nobody and give no advice."""
     if summary["synthetic"]:
-        lines.insert(0, "Synthetic data: this result says nothing about real brains.")
-    return lines
+        yield "Synthetic data: this result says nothing about real brains."
+    if summary["shuffled_labels"]:
+        yield "The labels were shuffled, so the score should be at chance."
+    for lines in _RESULTS:
+        yield from lines(summary, findings.key_metric(summary))
+    yield from harmonisation_lines(summary) + reliability_lines(summary)
+    moved = [
+        name for name, fold in summary.get("folds", {}).items() if (fold.get("shift") or {}).get("detected")
+    ]
+    if moved:
+        yield f"The test scans of these folds differ as a group from their training scans: {some(moved)}."
 
 
-def size_cautions(summary: dict[str, Any]) -> list[str]:
+def cautions(summary: Summary) -> Lines:
+    """The lines that advise the author."""
+    yield from check_lines(summary, "allowed", "noted")
+    stated = [finding["text"] for finding in summary.get("findings", ())]
+    yield from (line for line in summary.get("warnings", ()) if line not in stated)
+    yield from _confound_warnings(summary)
+    if summary.get("from_export"):
+        yield (
+            "Warning: training started from an exported run, which cannot tell whether it learnt from these "
+            "participants. If it did, the score flatters the model."
+        )
     remedy = "" if "folds" in summary else " Cross-validation scores everyone."
     if summary.get("too_small"):
-        return [
-            f"With so few scans, this group is too small for a score: the figures above say little.{remedy}"
-        ]
-    if summary["test"]["n"] < FEW_PARTICIPANTS:
-        return [f"With so few scans, the score and its interval are rough.{remedy}"]
-    return []
+        yield f"With so few scans, this group is too small for a score: the figures above say little.{remedy}"
+    elif summary["test"]["n"] < FEW_PARTICIPANTS:
+        yield f"With so few scans, the score and its interval are rough.{remedy}"
+    if "at_chance" in summary:
+        yield summary["at_chance"]
 
 
-def cautions(summary: dict[str, Any]) -> list[str]:
-    """The headline's lines that advise the author, and so are no part of a paper's results."""
-    return [
-        *findings.confound_warnings(summary),
-        *target_warnings(summary),
-        *summary.get("warnings", ()),
-        *size_cautions(summary),
-        *([summary["at_chance"]] if "at_chance" in summary else []),
-    ]
+def _confound_warnings(summary: Summary) -> Lines:
+    """For a score that the covariates, or else the site, would reach without any scan."""
+    metric, chance = findings.skill(summary)
+    intervals = {name: found.get(metric) for name, found in summary["other_intervals"].items()}
+    telling = {name for name, interval in intervals.items() if interval and interval[0] > chance}
+    if (
+        "site" in telling
+        and column_key(summary.get("harmonisation", {}).get("column", "")) in USUAL_NAMES["site"]
+    ):
+        telling.remove("site")
+        yield (
+            f"Warning: the sites differ in {target_name(summary)}, and ComBat removes that difference too. "
+            "Go by the score within sites, and do not compare predictions between sites."
+        )
+    score, adjusted = summary["test"][metric], summary.get("adjusted", {})
+    if score is None or score <= chance or summary.get("too_small"):
+        return
+    rivals = {
+        "covariates": (
+            f"the covariates ({listed(column_names(summary, summary.get('covariates', ())))})",
+            "" if summary.get("deconfounded") else " Try deconfound.",
+        ),
+        "site": ("the site", " Go by the score within sites."),
+        "missing_inputs": ("the pattern of missing inputs", " Use select to keep those who have all inputs."),
+    }
+    for rival in filter(telling.__contains__, rivals):
+        if rival == "covariates" and adjusted.get("interval"):
+            explained = adjusted["interval"][0] <= chance or adjusted[metric] - chance < (score - chance) / 2
+        else:
+            explained = findings.verdict(summary, rival, findings.key_metric(summary)) != "better"
+        if explained:
+            subject, remedy = rivals[rival]
+            yield (
+                f"Warning: {subject} may explain this score, and with no scan at all would give "
+                f"{METRICS[metric]} {summary['confounds'][rival][metric]:.3f}.{remedy}"
+            )
+            return
 
 
 def at_chance(summary: dict[str, Any], recommended: str | None) -> dict[str, str]:
@@ -136,17 +134,30 @@ def at_chance(summary: dict[str, Any], recommended: str | None) -> dict[str, str
     return {} if learnt else {"at_chance": warning}
 
 
-def shift_lines(shift: dict[str, Any] | None, unusual: list[str]) -> list[str]:
+def is_another_scanner(unusual: int, scans: int) -> bool:
+    """Whether so many scans are unusual that it says nothing about any one of them."""
+    return unusual >= max(5, scans / 4)
+
+
+def shift_lines(shift: dict[str, Any] | None, unusual: list[str], scans: int) -> list[str]:
+    """`unusual` names those of all the `scans` that lie beyond 99% of the run's own."""
     lines = []
+    if is_another_scanner(len(unusual), scans):
+        share = "All" if len(unusual) == scans else f"{len(unusual)} of the"
+        lines.append(
+            f"{share} {scans} scans differ from the training scans, which usually means another scanner."
+        )
+    elif unusual:
+        lines.append(
+            f"Look at these scans, which are more unusual than 99% of the training scans: {some(unusual)}."
+        )
     if shift and shift["detected"]:
         lines.append(
-            f"Shift detected: these scans differ as a group from the run's (size {shift['size']:.2f}), so "
-            "its predictions may be offset. `neurotx adapt` corrects a run for a site."
+            f"Shift detected: these scans differ as a group from the run's (size {shift['size']:.2f}), "
+            "so their predictions may be offset. The adapt job corrects a run for a site."
         )
     elif shift:
-        lines.append(f"No shift from the run's scans was detected (size {shift['size']:.2f}).")
-    if unusual:
-        lines.append(f"Unusual beside the run's scans, as 1 in 100 ordinary ones is: {some(unusual)}.")
+        lines.append(f"No shift from the training scans was detected (size {shift['size']:.2f}).")
     return lines
 
 

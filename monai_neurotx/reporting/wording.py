@@ -1,12 +1,25 @@
 """How columns and numbers are written for people. Results of earlier releases have no names or units."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from monai_neurotx.io.tables import column_key
 
 Summary = Mapping[str, Any]
+METRICS = {
+    "auc": "AUC",
+    "accuracy": "accuracy",
+    "balanced_accuracy": "balanced accuracy",
+    "sensitivity": "sensitivity",
+    "specificity": "specificity",
+    "precision": "precision",
+    "f1": "F1",
+    "kappa": "kappa",
+    "weighted_kappa": "weighted kappa",
+    "mae": "mean absolute error",
+    "r2": "R²",
+}
 
 
 def column_name(summary: Summary, column: str) -> str:
@@ -43,5 +56,44 @@ def column_names(summary: Summary, columns: Sequence[str]) -> list[str]:
     return [column_name(summary, column) for column in columns]
 
 
-def listed(parts: Sequence[str]) -> str:
-    return f"{', '.join(parts[:-1])} and {parts[-1]}" if len(parts) > 1 else "".join(parts)
+def span(interval: Sequence[float] | None, sign: str = "", places: int = 3) -> str:
+    ends = [f"{end:{sign}z.{places}f}" for end in interval or ()]
+    return f"95% interval {ends[0]} to {ends[1]}" if ends else "no interval"
+
+
+def estimate(summary: Summary, metric: str, value: float, interval: Any, sign: str = "") -> str:
+    """An `amount` with its interval."""
+    return f"{amount(summary, metric, value, sign)} ({span(interval, sign, decimals_of(summary, metric))})"
+
+
+def figure(value: float | None, sign: str = "") -> str:
+    """For a table. Three decimals suit a share, and an error in the target's unit gets three digits."""
+    if value is None:
+        return "–"
+    return f"{value:{sign}.{3 if abs(value) <= 1 else decimals(abs(value), 3)}f}"
+
+
+def setting(value: Any) -> str:
+    """As it is typed in a command."""
+    if isinstance(value, list | tuple):
+        return ",".join(map(setting, value)) or "none"
+    if isinstance(value, float):
+        return f"{value:g}"
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def listed(parts: Iterable[str], joint: str = "and") -> str:
+    *first, last = list(parts) or [""]
+    return f"{', '.join(first)} {joint} {last}" if first else last
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def shuffled_within(summary: Summary) -> str:
+    """Before version 0.3, labels stayed within the site alone."""
+    columns = column_names(summary, summary.get("shuffled_within", ["site"] if "by_site" in summary else []))
+    if len(columns) > 1:
+        return f" within each combination of {listed(columns)}"
+    return f" within each {columns[0]}" if columns else ""

@@ -21,7 +21,6 @@ from monai_neurotx.runs.output import OutputFolder, check_replaceable
 from monai_neurotx.runs.results import CHANGES, about, harmonisation, write_changes
 from monai_neurotx.runs.run import ERRORS, Run
 from monai_neurotx.utils.errors import some
-from monai_neurotx.utils.progress import progress
 from monai_neurotx.workflows.steps.input_scoring import apply_inputs
 from monai_neurotx.workflows.steps.scoring import add_errors, applied_model, model_outputs
 from monai_neurotx.workflows.steps.shift_detection import notice
@@ -51,7 +50,11 @@ def write_predictions(config: Config, cohort: AppliedCohort, folder: Path, repor
         write_table(folder / PREDICTIONS, _rows(scores, run))
         write_changes(folder, scores)
         summary = about(run) | harmonisation(run, scores) | reliability(run.target, scores.rows, scores.model)
-        lines = shift_lines(found["shift"], scores.noticed()["unusual"]) if found else [NO_PROFILE]
+        lines = (
+            shift_lines(found["shift"], scores.noticed()["unusual"], len(scores.rows))
+            if found
+            else [NO_PROFILE]
+        )
         notes = [*adaptation_lines(run.record.adaptation), *harmonisation_lines(summary), *lines]
         notes, warnings = notes + reliability_lines(summary), range_warnings(run, scores)
         for line in [*notes, *warnings]:
@@ -75,7 +78,10 @@ def _write_report(
     cohort: AppliedCohort, scores: Scores, load: Load, warnings: list[str], notes: list[str], folder: Path
 ) -> None:
     opened, failures, seen = cohort.opened
-    pictures = (cohort.modality.pictures(scan, load) for scan in progress(cohort.scans, "Drawing", "scan"))
+
+    def pictures(row: int) -> list[bytes]:
+        return cohort.modality.pictures(cohort.scans[row], load)
+
     failed = [{"participant_id": guess_participant(path), "reason": why} for path, why in failures.items()]
     learnt = [f"The model learnt from {some(seen)}, whose predictions flatter it."] if seen else []
     warnings, notes = [*warnings, *cohort.warnings], [*notes, *learnt, *opened.exclusions()]

@@ -16,8 +16,8 @@ def test_few_test_participants_are_named_before_training_with_a_command_that_run
     assert "use --model mhatc_plus" in before
     command.run([*shlex.split(after.splitlines()[0]), "--folds", "2", "--output_dir", str(tmp_path / "all")])
     folds, printed = ntx.open_run(tmp_path / "all"), capsys.readouterr().out
-    assert (len(folds.predictions), folds.metrics["model"]) == (49, "mhatc")
-    assert "A single split" not in printed and printed.count("use --model mhatc_plus") == 1
+    assert (len(folds.predictions), folds.metrics["model"]) == (49, "mhatc_plus")
+    assert "A single split" not in printed and "use --model" not in printed
 
 
 @pytest.mark.parametrize(("model", "is_unsuited"), [("minit", True), ("cnn3d", True), ("minit_small", False)])

@@ -47,7 +47,7 @@ def test_only_controls_are_learnt_from_and_one_model_scores_each_patient(table, 
     gaps = found.metrics["gap_by_group"]
     assert (gaps["fitted"]["n"], gaps["others"]["n"]) == (47, 24)
     assert gaps["p_value"] < 0.001 and 5 < gaps["interval"][0] < gaps["difference"] < 16
-    assert "Only participants with dx = control were learnt from" in (found.path / "methods.md").read_text()
+    assert "learnt only from participants whose dx was control" in (found.path / "methods.md").read_text()
     assert "less that of the 47 from the fitted group" in (found.path / "report.html").read_text()
     given = {"bundle_root": found, "dataset_dir": settings["dataset_dir"]}
     later = ntx.evaluate("mhatc", **given, select="dx = patient", output_dir=tmp_path / "patients")
@@ -79,7 +79,7 @@ def test_repeats_of_ordered_classes(table, tmp_path):
         assert figures["intervals"][name][0] < figures["test"][name] == pytest.approx(wanted)
     recalls = recall_score(rows.label, rows.prediction, labels=ORDER, average=None)
     assert [own["sensitivity"] for own in figures["per_class"].values()] == pytest.approx(recalls)
-    assert "<th>none</th><th>mild</th><th>grave</th>" in (found.path / "report.html").read_text()
+    assert re.search("none.*mild.*grave", (found.path / "figures" / "confusion_matrix.svg").read_text(), re.S)
     assert re.search("none.*mild.*grave", (found.path / "demographics.tsv").read_text().splitlines()[0])
 
     aucs = [own["auc"] for own in figures["repeats"]]

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
@@ -58,33 +59,35 @@ def test_the_page_leads_with_the_headline_and_gives_every_rival_its_interval(ser
     assert "seed 0" in shown and "scikit-learn" in shown
 
 
+def texts_of(figure):
+    return [element.text for element in ElementTree.parse(figure).findall(".//{*}text")]
+
+
 def test_the_drawn_curves_and_counts_are_those_of_the_predictions(folds):
-    page, classes = page_of(folds), summary_of(folds)["classes"]
-    rows = pd.read_csv(folds / "predictions.tsv", sep="\t")
-    chart = page.split('aria-label="ROC curve"')[1].split("</svg>")[0]
-    for k, name in enumerate(classes):
-        points = re.search(rf'class="colour{k}">\s*<polyline points="([^"]*)"', chart)[1]
-        x, y = np.array([point.split(",") for point in points.split()], float).T
-        area = np.trapezoid((230 - y) / 220, (x - 52) / 250)
-        assert area == pytest.approx(roc_auc_score(rows.label == name, rows[f"prob_{name}"]), abs=2e-3)
-    counts = confusion_matrix(rows.label, rows.prediction, labels=classes)
-    assert " ".join(f"{name} {a} {b} {c}" for name, (a, b, c) in zip(classes, counts, strict=True)) in words(
-        page
-    )
+    classes, rows = summary_of(folds)["classes"], pd.read_table(folds / "predictions.tsv")
+    for name in classes:
+        area = roc_auc_score(rows.label == name, rows[f"prob_{name}"])
+        assert f"AUC {area:.3f}: {name}" in texts_of(folds / "figures" / "roc_curve.svg")
+    counts = [int(text) for text in texts_of(folds / "figures" / "confusion_matrix.svg") if text.isdigit()]
+    assert counts == confusion_matrix(rows.label, rows.prediction, labels=classes).ravel().tolist()
+
+
+def test_the_page_shows_each_file_of_figures_and_a_fold_draws_none(folds):
+    drawn = {base64.b64encode(path.read_bytes()).decode() for path in folds.glob("figures/*")}
+    assert len(drawn) > 6 and drawn == set(re.findall('base64,([^"]*)', page_of(folds)))
+    assert not list(folds.glob("folds/*/figures/*")) and "<img" not in page_of(folds / "folds" / "0")
 
 
 def test_cross_validation_pools_the_folds_saliency_and_lists_who_was_left_out(folds):
-    def scans(folder):
-        return int(re.search(r"group mean over (\d+)", page_of(folder))[1])
-
-    assert scans(folds) == sum(map(scans, folds.glob("folds/*"))) < 49
+    scans = sum(np.load(path)["count"] for path in folds.glob("folds/*/models/saliency.npz"))
+    assert f"group mean over {scans} of" in page_of(folds)
     assert "1 left out: no group <u>" in words(page_of(folds))
 
 
 def test_the_page_shows_the_figure_of_saliency_with_its_slices_sign_and_scans(volume_run):
     drawn = (volume_run / "figures" / "saliency.svg").read_bytes()
     assert base64.b64encode(drawn).decode() in page_of(volume_run)
-    place = [int(re.search(rf"<!-- {axis}=(-?\d+) -->", drawn.decode())[1]) for axis in "xyz"]
+    place = [int(re.search(rf">{axis}=(-?\d+)<", drawn.decode())[1]) for axis in "xyz"]
     assert np.linalg.norm(np.subtract(place, PLANTED_CENTRE)) < 20
     assert b"brighter: towards planted" in drawn and b"over 4 scans" in drawn
     signed = np.load(volume_run / "models" / "saliency.npz")["signed"]
@@ -94,11 +97,9 @@ def test_the_page_shows_the_figure_of_saliency_with_its_slices_sign_and_scans(vo
 def test_the_legends_give_the_area_under_each_curve_and_the_brier_score(series_run):
     rows, figures = pd.read_table(series_run / "predictions.tsv"), series_run / "figures"
     positive = rows.label == "planted"
-    assert (
-        f"(AUC {roc_auc_score(positive, rows.prob_planted):.3f})" in (figures / "roc_curve.svg").read_text()
-    )
+    assert f"AUC {roc_auc_score(positive, rows.prob_planted):.3f}" in (figures / "roc_curve.svg").read_text()
     brier = brier_score_loss(positive, rows.prob_planted)
-    assert f"(Brier score {brier:.3f})" in (figures / "calibration.svg").read_text()
+    assert f"Brier score {brier:.3f}" in (figures / "calibration.svg").read_text()
 
 
 def test_evaluating_one_class_alone_still_gives_a_report(run_bundle, series_run, series_cohort, tmp_path):

@@ -110,7 +110,7 @@ def test_the_files_for_a_paper_say_what_was_done(brain_age, cohort, volume_run):
     rows = pd.read_table(volume_run / "demographics_by_split.tsv").set_index(["split", "class"])
     assert rows.participants[splits.index].tolist() == splits.tolist()
     dots = ElementTree.parse(brain_age.path / "figures" / "predicted_against_true.svg").findall(
-        ".//{*}circle"
+        ".//*[@id='scans']//{*}use"
     )
     assert len(dots) == 159
     for name in ("baselines", "roc_curve", "confusion_matrix", "calibration", "loss"):
@@ -265,6 +265,6 @@ def test_abides_classes_are_shown_in_words_and_keep_their_columns(cohort, tmp_pa
     table = cohort[1][:40].rename(columns={"participant_id": "FILE_ID"}).assign(DX_GROUP=[1, 2] * 20)
     run = ntx.train("mhatc", dataset_dir=cohort[0], participants=table, epochs=1, output_dir=tmp_path)
     assert list(run.predictions.filter(like="prob_")) == ["prob_1", "prob_2"]
-    assert "<th>autism</th><th>control</th>" in (tmp_path / "report.html").read_text()
+    assert ">autism<" in (tmp_path / "figures" / "confusion_matrix.svg").read_text()
     text = (tmp_path / "methods.md").read_text()
     assert "We predicted diagnosis" in text and "20 autism and 20 control" in text and "DX_GROUP" not in text

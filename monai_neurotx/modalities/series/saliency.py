@@ -37,9 +37,9 @@ from monai_neurotx.reporting.figures import (
     draw_connections,
     draw_matrix,
     draw_regions,
+    scaled,
     strongest,
 )
-from monai_neurotx.reporting.pictures import scaled
 from monai_neurotx.runs.run import Run
 from monai_neurotx.utils.arrays import Arrays
 from monai_neurotx.utils.files import atomic, safe_name

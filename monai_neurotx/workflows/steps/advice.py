@@ -1,6 +1,7 @@
 """What is said before a training whose design will disappoint."""
 
 import shlex
+from dataclasses import replace
 from pathlib import Path
 
 from monai_neurotx.bundle.study import Study
@@ -19,7 +20,10 @@ def advice(study: Study, settings: Settings, preset: str | None, edited: Path | 
     unsuited = (
         preset and not settings.pretrained and study.modality.advice(preset, len(study.scans(fold, "train")))
     )
-    lines, tested = [unsuited] if unsuited else [], list(plan.values()).count("test")
+    lines = [unsuited] if unsuited else []
+    tested = list(plan.values()).count("test")
+    if unsuited and not edited:  # the command follows the advice above it
+        settings = replace(settings, model=study.modality.recommended)
     if not fold and tested < FEW_PARTICIPANTS:
         lines.append(
             f"A single split tests on only {tested} of the {len(plan)} participants, which is too few for a "
