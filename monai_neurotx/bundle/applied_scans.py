@@ -6,10 +6,17 @@ from typing import NamedTuple
 from monai_neurotx.bundle.cohorts import open_cohort
 from monai_neurotx.bundle.features import check_features
 from monai_neurotx.bundle.seen_participants import recall
+from monai_neurotx.data.checks.relatives import NO_GROUPS, assign_groups, misfiled_copies
+from monai_neurotx.data.checks.withholding import (
+    drop_withheld,
+    leave_out_unusable,
+    withhold_broken,
+    withhold_gaps,
+)
 from monai_neurotx.data.phenotypes.target import check_codes, label_scans
 from monai_neurotx.data.phenotypes.units import check_unit
 from monai_neurotx.data.study.batches import assign_known_batches
-from monai_neurotx.data.study.cohort import Cohort, copies
+from monai_neurotx.data.study.cohort import Cohort
 from monai_neurotx.modalities import Failures, Modality
 from monai_neurotx.runs.run import TABLE, Run
 from monai_neurotx.runs.seen_participants import UNSEEN, seen_as
@@ -79,20 +86,60 @@ def open_scans(settings: Settings, run: Run, modality: Modality) -> Opened:
         check_codes(cohort, column)
     if evaluates:
         modality.check(cohort)
-    refuse(cohort.problems, f"Cannot use the cohort in {cohort.root}")
+    cohort.stop_at_problems(f"Cannot use the cohort in {cohort.root}")
     if run.record.harmonised and settings.job != "embed":
         assign_known_batches(cohort, run.record.harmonised, adapts)
     failures = modality.prepare_alike(cohort, settings.cache, settings.workers, run)
-    if evaluates or all(scan.source in failures for scan in cohort.scans):
-        refuse([*failures.values(), *copies(cohort)], "Cannot use these scans")
+    if all(scan.source in failures for scan in cohort.scans):
+        refuse(list(failures.values()), "Cannot use these scans")
     if evaluates or adapts or split:
         recall(run, cohort, modality, settings)
+    seen = _recognise(settings, run, cohort, split, failures)
+    if evaluates:
+        leave_out_unusable(cohort, failures, run.target)
+        cohort.problems += misfiled_copies(cohort)
+        assign_groups(cohort, settings.group_by or _grouping(run, cohort), run.target.column)
+    else:
+        cohort.scans = [scan for scan in cohort.scans if scan.source not in failures]
+    if settings.job in ("inference", "adapt", "saliency"):
+        withhold_broken(cohort)
+    if settings.job in ("adapt", "saliency"):  # Inference keeps their rows.
+        drop_withheld(cohort)
+    if evaluates and seen:
+        cohort.allow += ("seen_participants",) if settings.allow_seen else ()
+        has_split = not (run.record.folds or run.record.adaptation or run.record.exported)
+        cohort.refuse(
+            "seen_participants",
+            f"The run learnt from {len(seen)} of these participants, so their score flatters it.",
+            f"Set {'split to test' if has_split else 'select or participants'} to leave them out.",
+            seen,
+        )
+    cohort.stop_at_problems("Cannot use these scans")
+    return Opened(cohort, failures, seen)
+
+
+def _recognise(
+    settings: Settings, run: Run, cohort: Cohort, split: str | None, failures: Failures
+) -> list[str]:
+    """Keep the scans of `split`, and mark and name those whom the run learnt from."""
     known = zip(cohort.scans, run.splits_of(cohort.scans, cohort.root), strict=True)
-    kept = [
-        (scan, role) for scan, role in known if scan.source not in failures and split in (None, "all", role)
-    ]
+    kept = [(scan, role) for scan, role in known if split in (None, "all", role) or scan.source in failures]
     if not kept:
         root = settings.bundle_root or run.path
         raise InputError(f"None of the scans in {cohort.root} is in the {split} split of {root}.")
     cohort.scans = [scan for scan, _ in kept]
-    return Opened(cohort, failures, seen_as(run.rows, [scan for scan, role in kept if role not in UNSEEN]))
+    can_tell = run.knows_its_participants or bool(run.record.exported and run.rows)
+    for scan, role in kept:
+        scan.seen = role not in UNSEEN or (False if can_tell else None)
+    limits = run.training_range
+    if limits and settings.job in ("evaluate", "inference"):
+        # Its own test scans were drawn from the same range.
+        others = [scan for scan, role in kept if role != "test" or run.record.settings.get("fit_on")]
+        withhold_gaps(cohort, others, limits)
+    return seen_as(run.rows, [scan for scan in cohort.scans if scan.seen])
+
+
+def _grouping(run: Run, cohort: Cohort) -> str | None:
+    """The run's `group_by`, if this table has that column."""
+    name = run.record.settings.get("group_by")
+    return name if name == NO_GROUPS or (name and cohort.table and cohort.table.find(name)) else None

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Iterable, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,6 +11,8 @@ from monai_neurotx.bundle.cohorts import open_cohort
 from monai_neurotx.bundle.input_checks import check_inputs
 from monai_neurotx.bundle.seen_participants import recall
 from monai_neurotx.data.cache import check_writable
+from monai_neurotx.data.checks.relatives import assign_groups, check_groups_whole, misfiled_copies, twins
+from monai_neurotx.data.checks.withholding import leave_out_unusable, withhold_gaps
 from monai_neurotx.data.items import Load, SharedLoader
 from monai_neurotx.data.phenotypes.codebook import look_up
 from monai_neurotx.data.phenotypes.columns import column_of
@@ -17,7 +20,7 @@ from monai_neurotx.data.phenotypes.covariates import Covariates, own_regressors
 from monai_neurotx.data.phenotypes.features import FeatureTables
 from monai_neurotx.data.phenotypes.target import Target, check_codes, choose_target
 from monai_neurotx.data.study.batches import assign_batches, check_fold
-from monai_neurotx.data.study.cohort import Cohort, Scan, copies, twins
+from monai_neurotx.data.study.cohort import Cohort, Scan
 from monai_neurotx.data.study.fitted_group import (
     check_fitted,
     check_scored,
@@ -25,22 +28,23 @@ from monai_neurotx.data.study.fitted_group import (
     mark_fitted,
     with_others,
 )
-from monai_neurotx.data.study.groups import assign_groups, check_visits, family_warnings
-from monai_neurotx.data.study.near_copies import check_near_copies
-from monai_neurotx.data.study.shuffling import scanner_cells, shuffle_labels, strata_of
+from monai_neurotx.data.study.shuffling import shuffle_labels, strata_of
 from monai_neurotx.data.study.splits import (
-    check_groups_whole,
     hold_out_folds,
     make_folds,
     read_splits,
     split_participants,
+    units_of,
 )
+from monai_neurotx.evaluation.scores import describe
 from monai_neurotx.members.linear.balancing import balancing_weights
-from monai_neurotx.modalities import Modality, kind_of
+from monai_neurotx.modalities import Failures, Modality, kind_of
 from monai_neurotx.runs.run import Run
-from monai_neurotx.utils.errors import InputError, refuse, some
+from monai_neurotx.utils.errors import InputError, some
 from monai_neurotx.utils.settings import Settings
 from monai_neurotx.views.memory import ViewMemory
+
+FEW_CHANGES = 0.01  # of the participants
 
 
 @dataclass
@@ -55,6 +59,7 @@ class Study:
     covariates: Covariates = field(default_factory=Covariates)
     features: FeatureTables | None = None
     deconfound: bool = False
+    as_released: bool = False  # it goes on with a run from before checks acted, whose splits must stay
     loader: SharedLoader = field(default_factory=SharedLoader, compare=False)
     memories: dict[Load, ViewMemory] = field(default_factory=dict, compare=False)
     of_inputs: dict[str, "Study"] = field(default_factory=dict, compare=False)  # each with its own loader
@@ -86,14 +91,10 @@ class Study:
         """Each scan's site, scanner, categories of the covariates and value of `hold_out`, as one text."""
         held = [column_of(self.cohort, settings.hold_out, "hold_out")] if settings.hold_out else []
         rows = [
-            {
-                "site": s.site,
-                "batch": s.batch and s.batch.site,
-                **scanner_cells(s),
-                **self.covariates.of(s),
-                **{n: (s.cell(n) or "").casefold() for n in held},
-            }
-            for s in self.cohort.scans
+            describe(
+                scan, self.covariates.of(scan) | {name: (scan.cell(name) or "").casefold() for name in held}
+            )
+            for scan in self.cohort.scans
         ]
         return strata_of(rows, self.target.column)[1]
 
@@ -110,7 +111,8 @@ class Study:
 
     def split_anew(self, settings: Settings, *, validated: bool = True) -> "Study":
         study = replace(self, plans=_plan(settings, self.cohort, self.target, validated), notes=[])
-        _keep_copies_together(study)
+        if self.as_released:
+            _keep_together(study.plans, twins(self.cohort.scans))
         return study
 
     def digest(self) -> str | None:
@@ -139,12 +141,11 @@ class Study:
             *self.modality.overview(self.cohort),
             *self.cohort.describe(),
             *self.notes,
-            *self.warnings(),
+            *map(str, self.cohort.findings),
         ]
 
     def warnings(self) -> list[str]:
-        lines = [] if any(scan.group for scan in self.cohort.scans) else family_warnings(self.cohort)
-        return lines + self.cohort.warnings
+        return self.cohort.warnings
 
 
 def split_seed(settings: Settings) -> int:
@@ -166,11 +167,12 @@ def _plan_learnable(
         raise InputError("splits cannot be used with folds or hold_out. Leave one of them unset.")
     if settings.hold_out and cohort.table:
         folds = hold_out_folds(cohort.scans, column_of(cohort, settings.hold_out, "hold_out"))
-        check_groups_whole(cohort.scans, {key: name for name in folds for key in folds[name]}, "hold_out")
+        check_groups_whole(cohort, {key: name for name in folds for key in folds[name]}, "hold_out")
     elif settings.folds:
         folds = make_folds(scans, target, seed, settings.folds)
     elif settings.splits:
-        check_groups_whole(scans, plan := read_splits(settings.splits, scans), "splits")
+        plan = read_splits(settings.splits, scans)
+        check_groups_whole(cohort, plan, "splits")
         return {"": plan}
     else:
         return {"": split_participants(scans, target, seed, None if settings.tested else set())}
@@ -183,9 +185,15 @@ def _plan_learnable(
 def _design(settings: Settings, study: Study) -> None:
     """Give the study its groups, covariates, features and splits."""
     cohort, target = study.cohort, study.target
-    if settings.group_by:
-        assign_groups(cohort, settings.group_by)
-    check_visits(cohort)
+    if study.as_released:
+        for scan in cohort.scans:
+            scan.site = None if scan.site_is_target else scan.cell("site", "site_id")
+        cohort.note(
+            "earlier_release",
+            "An earlier release began this run, so it keeps its scans and splits, even if they part "
+            "relatives. In a new output_dir, every check acts.",
+        )
+    assign_groups(cohort, settings.group_by, target.column, likely=not study.as_released)
     study.covariates = Covariates.read(cohort, settings.covariates, target.column)
     for column in study.covariates.columns:
         check_codes(cohort, column)
@@ -199,13 +207,27 @@ def _design(settings: Settings, study: Study) -> None:
     if settings.fit_on:
         mark_fitted(cohort, settings.fit_on)
         study.notes += check_fitted(cohort, settings.fit_on, target)
+        if not target.classes:
+            learnt = target.values(scan.label for scan in learnable(cohort.scans))
+            withhold_gaps(cohort, cohort.scans, (learnt.min(), learnt.max()))
     study.plans, study.deconfound = _plan(settings, cohort, target), settings.deconfound
     check_scored(cohort, study.plans)
+    _check_folds(settings, study)
+
+
+def _check_folds(settings: Settings, study: Study) -> None:
     for fold in study.plans:
         study.weighed(fold, "train")  # which may refuse
         check_fold(
             study.scans(fold, "train", "val"), study.scans(fold, "test"), fold, bool(settings.hold_out)
         )
+    if study.modality.wiring.has_inputs:
+        check_inputs(settings, study.cohort, study.modality, study.target, study.plans)
+
+
+def _begun_by_earlier_release(folder: Path | None) -> bool:
+    places = [folder, *folder.glob("folds/*")] if folder else []
+    return any(not run.record.found.get("checked") for run in map(Run.find, places) if run)
 
 
 def check_study(settings: Settings, *, read_scans: bool = False) -> Study:
@@ -232,43 +254,75 @@ def check_study(settings: Settings, *, read_scans: bool = False) -> Study:
             modality,
             choose_target(cohort, column, settings.task, settings.positive_class, settings.classes),
         )
+        study.as_released = settings.resume and _begun_by_earlier_release(settings.output_dir)
+        cohort.found["checked"] = not study.as_released
         if cohort.scans and len(study.target.classes) != 1:
             _design(settings, study)
-            if modality.wiring.has_inputs:
-                check_inputs(settings, study.cohort, modality, study.target, study.plans)
     except InputError as error:
         cohort.problems.append(str(error))
     modality.check(cohort)
     if read_scans:
-        cohort.problems += [*modality.read_through(cohort, settings.cache).values(), *copies(cohort)]
-    refuse(list(dict.fromkeys(cohort.problems)), f"Cannot use the cohort in {root}")
+        failures = modality.read_through(cohort, settings.cache)
+        for part in (part for scan in cohort.scans for part in scan.parts() if not part.qc):
+            part.digests = part.digests[:2]  # The sketches of raw heads show mostly where they lie.
+        if study and study.plans:
+            _check_scans(settings, study, failures)
+        else:
+            cohort.problems += failures.values()
+    cohort.stop_at_problems(f"Cannot use the cohort in {root}")
     assert study is not None
     return study
 
 
-def _keep_copies_together(study: Study) -> None:
-    for first, *others in twins(study.cohort.scans):
-        names = some([scan.participant for scan in (first, *others)])
-        study.notes.append(f"{names} hold the same scan, so they share a split.")
-        for plan in study.plans.values():
+def _keep_together(plans: dict[str, dict[str, str]], groups: Iterable[Sequence[Scan]]) -> None:
+    for first, *others in groups:
+        for plan in plans.values():
             plan.update((other.key, plan[first.key]) for other in others)
+
+
+def _check_scans(settings: Settings, study: Study, failures: Failures) -> None:
+    """Act on what only the scans themselves show: which are broken, and which are copies."""
+    cohort = study.cohort
+    if study.as_released:
+        cohort.problems += failures.values()
+        _keep_together(study.plans, twins(cohort.scans))
+        return
+    before = {scan.key: scan.group for scan in cohort.scans}
+    known = len(cohort.findings)
+    leave_out_unusable(cohort, failures, study.target)
+    cohort.problems += [] if settings.shuffle_labels else misfiled_copies(cohort)
+    if cohort.problems:
+        return
+    assign_groups(cohort, settings.group_by, study.target.column)
+    if len(cohort.findings) == known:
+        return
+    after = {scan.key: scan.group for scan in cohort.scans}
+    changed = len(before.items() - after.items())
+    if changed > FEW_CHANGES * len(before) or settings.hold_out or settings.splits or settings.fit_on:
+        study.plans = _plan(settings, cohort, study.target)
+    else:  # Everyone else keeps their split, so that one bad scan does not redraw the folds.
+        study.plans = {
+            fold: {key: plan[key] for key in plan if key in after} for fold, plan in study.plans.items()
+        }
+        _keep_together(study.plans, units_of(cohort.scans).values())
+    _check_folds(settings, study)
 
 
 def prepare_study(settings: Settings) -> Study:
     """Check, then preprocess. A scan that fails stops the job, so that nobody is dropped unseen."""
     study = check_study(settings)
     cohort = study.cohort
-    failures = study.modality.prepare_alike(cohort, settings.cache, settings.workers)
-    refuse(
-        [*failures.values(), *copies(cohort)],
-        "Mend these scans or take them out of the table; the others are prepared and kept",
+    _check_scans(settings, study, study.modality.prepare_alike(cohort, settings.cache, settings.workers))
+    cohort.stop_at_problems(
+        "Mend these scans or take them out of the table; the others are prepared and kept"
     )
-    if settings.pretrained and (source := Run.find(settings.pretrained)):
+    source = settings.pretrained and Run.find(settings.pretrained)
+    if source:
         recall(source, cohort, study.modality, settings)
-    _keep_copies_together(study)
-    check_near_copies(cohort)
-    if doubtful := [scan.participant for scan in cohort.scans if scan.qc.get("flags")]:
+    doubtful = [scan.participant for scan in cohort.scans if scan.qc.get("flags")]
+    if doubtful:
         study.notes.append(
-            f"QC doubts {len(doubtful)} scans, which are kept: {some(doubtful)}. preprocess.json shows why."
+            f"QC doubts {len(doubtful)} scans, which are kept: {some(doubtful)}. To see why, run "
+            f"neurotx preprocess {settings.bundle} --dataset_dir {cohort.root} --output_dir FOLDER"
         )
     return study

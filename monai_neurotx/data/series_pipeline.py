@@ -22,10 +22,21 @@ FEWEST_TIME_POINTS = 50
 FEWEST_FREE_VOLUMES = 10  # beyond one for each confound
 MOST_EMPTY_SHARE = 0.05
 MOST_MISSING_SHARE = 0.2
+BROKEN_EMPTY_SHARE = 0.3  # of the regions, which leaves under half of the connections
+BROKEN_MISSING_SHARE = 0.7  # of the values
 
 
 def is_image(scan: Path) -> bool:
     return scan.name.lower().endswith((".nii", ".nii.gz")) and not is_cifti(scan)
+
+
+def why_broken(qc: dict[str, Any]) -> str | None:
+    """From a series' QC figures: why no result of it would mean anything."""
+    if qc["empty_regions"] > BROKEN_EMPTY_SHARE * qc["regions"]:
+        return f"over {BROKEN_EMPTY_SHARE:.0%} of the regions are empty"
+    if qc["missing_values"] > BROKEN_MISSING_SHARE * qc["regions"] * qc["time_points"]:
+        return "most values are missing"
+    return None
 
 
 def sketch_series(path: Path) -> str:

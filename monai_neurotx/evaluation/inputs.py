@@ -1,11 +1,11 @@
 """What each input of a multimodal model achieves alone, and what it adds to the others."""
 
 from collections.abc import Mapping
-from itertools import compress
 from typing import Any
 
 import numpy as np
 
+from monai_neurotx.evaluation.intervals import numbered
 from monai_neurotx.evaluation.metrics import metrics
 from monai_neurotx.evaluation.scores import COMPARED, Scores
 
@@ -18,10 +18,28 @@ def input_figures(scores: Scores, weights: Mapping[str, float]) -> dict[str, dic
         found[name] = {"n": int(has.sum()), "weight": weight}
         if not has.any():
             continue
-        own = Scores(scores.target, list(compress(scores.rows, has)), scores.model[has])
+        whole = scores.subset(has)
         alone = scores.parts.get(f"only_{name}", scores.model)[has]
-        found[name] |= metrics(own.target, own.truth, alone) | {"intervals": own.estimate(alone).intervals}
-        if (without := scores.parts.get(f"without_{name}")) is not None:
-            gains = own.estimate(own.model).difference(own.estimate(without[has]))
+        found[name] |= metrics(whole.target, whole.truth, alone) | {
+            "intervals": whole.estimate(alone).intervals
+        }
+        without = scores.parts.get(f"without_{name}")
+        if without is not None:
+            gains = whole.estimate(whole.model).difference(
+                whole.estimate(without[has] if has.all() else _levelled(without[has], whole))
+            )
             found[name]["adds"] = {metric: gain for metric, gain in gains.items() if metric in COMPARED}
     return found
+
+
+def _levelled(predicted: np.ndarray, whole: Scores) -> np.ndarray:
+    """With the whole model's mean in each pattern of inputs.
+
+    An input's model learns the mean of those who have it. Where its absence goes with the target, even noise
+    would add that much.
+    """
+    if whole.target.classes:
+        return predicted
+    patterns = numbered([tuple(row["inputs_used"]) for row in whole.rows])
+    offsets = np.bincount(patterns, (whole.model - predicted)[:, 0]) / np.bincount(patterns)
+    return predicted + offsets[patterns, None]

@@ -15,7 +15,7 @@ from scipy.optimize import brentq
 from scipy.special import ndtri, stdtrit
 
 from monai_neurotx.data.phenotypes.target import Target
-from monai_neurotx.evaluation.metrics import Jackknife, sampled_metrics
+from monai_neurotx.evaluation.metrics import Jackknife, sampled_metrics, within_sites
 
 Z = float(ndtri(0.975))
 # A chance likeness of two participants counts twice in a cross-validation, as each helps to predict the
@@ -127,6 +127,7 @@ class Estimate:
         scores: `(N, outputs)` probabilities or numbers.
         groups: each scan's participant, or their family: what is independent of all others.
         folds: each scan's test fold, if these are the pooled predictions of a cross-validation.
+        sites: each scan's site, for the metrics within sites.
     """
 
     def __init__(
@@ -136,16 +137,26 @@ class Estimate:
         scores: np.ndarray,
         groups: Sequence[Hashable],
         folds: Sequence[Hashable] | None = None,
+        sites: Sequence[Hashable] | None = None,
     ) -> None:
-        self._scores, units = scores, numbered(groups)
+        self._scores = scores
+        units = numbered(groups)
         self._freedom = max(effective_groups(units) - 1, 1)
         self._folds = np.zeros(units.max() + 1, int)  # of each group
         self._folds[units] = 0 if folds is None else numbered(folds)
         sizes = _sizes(target, truth, scores.argmax(1), units) if target.classes else {}
+        if sites is None:
+            figures = sampled_metrics(target, truth, scores, Jackknife(units))
+        else:
+            figures = within_sites(target, truth, scores, units, numbered(sites))
         self._metrics = {
             name: self._metric(name, float(rows[0]), rows[1:], sizes.get(name))
-            for name, rows in sampled_metrics(target, truth, scores, Jackknife(units)).items()
+            for name, rows in figures.items()
         }
+
+    @property
+    def values(self) -> dict[str, float | None]:
+        return {name: metric.value if metric else None for name, metric in self._metrics.items()}
 
     @property
     def intervals(self) -> dict[str, list[float] | None]:

@@ -43,12 +43,13 @@ def _below(values: np.ndarray, among: np.ndarray) -> np.ndarray:
 
 
 class Jackknife(NamedTuple):
-    """All scans, and then all but each group. `groups` numbers each scan's from 0."""
+    """All scans, and then all but each group. `groups` numbers each scan's from 0 to below `count`."""
 
     groups: np.ndarray
+    count: int = 0
 
     def _without(self, values: np.ndarray) -> np.ndarray:
-        return values.sum() - np.concatenate([[0], np.bincount(self.groups, values)])
+        return values.sum() - np.concatenate([[0], np.bincount(self.groups, values, self.count)])
 
     def totals(self, values: np.ndarray) -> np.ndarray:
         return np.column_stack([self._without(column) for column in values.T])
@@ -61,7 +62,7 @@ class Jackknife(NamedTuple):
         first = self.groups * len(ranks)
         negatives = (first + ranks)[~positive]
         within = positive * (_below(first + ranks, negatives) - _below(first - 0.5, negatives))
-        return won.sum() - np.concatenate([[0], np.bincount(self.groups, won + lost - within)])
+        return self._without(won + lost - within) - (lost - within).sum()
 
 
 def _mean_of_defined(values: np.ndarray) -> np.ndarray:
@@ -130,6 +131,30 @@ def sampled_metrics(target: Target, truth: np.ndarray, scores: np.ndarray, sampl
         if target.classes:
             return _classification(target, truth, scores, samples)
         return _regression(truth, scores[:, 0], samples)
+
+
+def within_sites(
+    target: Target, truth: np.ndarray, scores: np.ndarray, groups: np.ndarray, sites: np.ndarray
+) -> Figures:
+    """The sites' mean metrics in each sample of a `Jackknife`. No scan is compared with another site's.
+
+    A site weighs as much as its labels vary, which for the AUC is van Elteren's (1960) weighting. So the R²
+    is that against each site's own mean.
+    """
+    names = ("auc", "balanced_accuracy") if target.classes else ("mae", "r2")
+    wanted = np.eye(target.outputs)[truth] if target.classes else (truth - truth.mean())[:, None]
+    sums, weights = np.zeros((2, len(names), groups.max() + 2))
+    for site in np.unique(sites):
+        here = sites == site
+        samples = Jackknife(groups[here], groups.max() + 1)
+        sizes = samples.totals(np.ones((here.sum(), 1)))
+        variation = samples.totals(wanted[here] ** 2) - samples.totals(wanted[here]) ** 2 / sizes.clip(min=1)
+        figures = sampled_metrics(target, truth[here], scores[here], samples)
+        for row, name in enumerate(names):
+            weight = (sizes if name == "mae" else variation).sum(1) * np.isfinite(figures[name])
+            sums[row] += weight * np.nan_to_num(figures[name])
+            weights[row] += weight
+    return dict(zip(names, sums / np.where(weights > 1e-9, weights, np.nan), strict=True))
 
 
 def weighted_metrics(target: Target, truth: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> Figures:

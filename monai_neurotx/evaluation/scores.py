@@ -1,14 +1,15 @@
 """What a model and its rivals said of each scan, and the files made from that."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from monai_neurotx.data.layouts.discovery import participant_key
-from monai_neurotx.data.phenotypes.covariates import Values
+from monai_neurotx.data.phenotypes.covariates import MISSING, Values
 from monai_neurotx.data.phenotypes.target import Target
 from monai_neurotx.data.study.cohort import Scan
 from monai_neurotx.data.study.shuffling import Shuffler, scanner_cells, strata_of
@@ -29,15 +30,21 @@ Named = dict[str, np.ndarray]
 
 
 def describe(scan: Scan, covariates: Values | None = None) -> dict[str, Any]:
-    return {
-        **({"group": scan.group} if scan.group else {}),
-        **({"covariates": covariates} if covariates else {}),
-        **({} if scan.fitted is None else {"fitted": scan.fitted}),
-        **({"scanner": cells} if (cells := scanner_cells(scan)) else {}),
-        **({"session": scan.session_id} if scan.session else {}),
-        **({} if scan.years is None else {"years": scan.years}),
-        **({"batch": scan.batch.site} if scan.batch else {}),
-        **({"inputs_used": list(scan.inputs_used)} if scan.inputs_used else {}),
+    """A scan's row. It has only those of the optional entries that apply."""
+    optional = {
+        "group": scan.group,
+        "covariates": covariates or None,
+        "fitted": scan.fitted,
+        "scanner": scanner_cells(scan) or None,
+        "session": scan.session_id,
+        "years": scan.years,
+        "batch": scan.batch and scan.batch.site,
+        "inputs_used": list(scan.inputs_used) or None,
+        "seen": scan.seen,
+        "withheld": scan.withheld,
+        "gap_withheld": scan.gap_withheld or None,
+    }
+    return {name: value for name, value in optional.items() if value is not None} | {
         "participant_id": scan.participant,
         "image": str(scan.source),
         "label": scan.label,
@@ -45,6 +52,11 @@ def describe(scan: Scan, covariates: Values | None = None) -> dict[str, Any]:
         "sex": scan.cell("sex", "gender"),
         "qc_flags": "; ".join(scan.qc.get("flags", [])),
     }
+
+
+def _correlation(first: np.ndarray, second: np.ndarray) -> float | None:
+    varies = len(first) > 1 and min(first.std(), second.std()) > 1e-12
+    return float(np.corrcoef(first, second)[0, 1]) if varies else None
 
 
 @dataclass
@@ -80,33 +92,43 @@ class Scores:
         """Each scan's test fold, if these are the pooled predictions of a cross-validation."""
         return [row["fold"] for row in self.rows] if "fold" in self.rows[0] else None
 
-    def estimate(self, scores: np.ndarray) -> Estimate:
+    def subset(self, chosen: Sequence[bool] | np.ndarray) -> "Scores":
+        """The model's scores of some scans, without its rivals'."""
+        return Scores(self.target, list(compress(self.rows, chosen)), self.model[np.asarray(chosen)])
+
+    def estimate(self, scores: np.ndarray, sites: Sequence[Hashable] | None = None) -> Estimate:
         """The intervals of any `(scans, outputs)` for these scans, allowing for their groups and folds."""
-        return Estimate(self.target, self.truth, scores, self.groups, self.folds)
+        return Estimate(self.target, self.truth, scores, self.groups, self.folds, sites)
 
     def predictions(self) -> list[dict[str, Any]]:
         """The rows of `predictions.tsv`."""
-        columns = ["participant_id", "image"] + (["label"] if any(row["label"] for row in self.rows) else [])
-        classes, has_sessions = self.target.classes, any("session" in row for row in self.rows)
-        return [
-            {column: row[column] for column in columns}
-            | ({"session_id": row.get("session")} if has_sessions else {})
-            | ({"inputs_used": ",".join(row["inputs_used"])} if "inputs_used" in row else {})
-            | {"prediction": classes[scores.argmax()] if classes else f"{scores[0]:.8g}"}
-            | {f"prob_{name}": f"{score:.8g}" for name, score in zip(classes, scores, strict=False)}
-            | ({"fold": row["fold"]} if "fold" in row else {})
-            | {"unusual": _WORDS.get(row.get("unusual")), "qc_flags": row.get("qc_flags")}
-            | ({} if classes else self._errors(row, scores[0], "label" in columns))
-            for row, scores in zip(self.rows, self.model, strict=True)
-        ]
+        labelled = any(row["label"] for row in self.rows)
+        has_sessions = any("session" in row for row in self.rows)
+        table = []
+        for row, scores in zip(self.rows, self.model, strict=True):
+            results = self._results(row, scores, labelled)
+            cells = {name: row[name] for name in ("participant_id", "image")}
+            cells |= {"label": row["label"]} if labelled else {}
+            cells |= {"session_id": row.get("session")} if has_sessions else {}
+            cells |= {"inputs_used": ",".join(row["inputs_used"])} if "inputs_used" in row else {}
+            cells |= dict.fromkeys(results) if "withheld" in row else results
+            cells |= {"fold": row["fold"]} if "fold" in row else {}
+            cells |= {name: _WORDS.get(row.get(name)) for name in ("unusual", "seen")}
+            table.append(cells | {name: row.get(name) for name in ("qc_flags", "withheld")})
+        return table
 
-    @staticmethod
-    def _errors(row: dict[str, Any], predicted: float, labelled: bool) -> dict[str, str | None]:
-        figures: dict[str, Any] = {name: row[name] for name in ("low", "high") if name in row}
+    def _results(self, row: dict[str, Any], scores: np.ndarray, labelled: bool) -> dict[str, str | None]:
+        classes = self.target.classes
+        if classes:
+            chances = {f"prob_{name}": f"{score:.8g}" for name, score in zip(classes, scores, strict=True)}
+            return {"prediction": classes[scores.argmax()], **chances}
+        figures = {"prediction": scores[0]} | {name: row[name] for name in ("low", "high") if name in row}
         if labelled:
-            figures["gap"] = None if row["label"] is None else predicted - float(row["label"])
-            figures["corrected_gap"] = row.get("corrected_gap")
-            figures |= {"gap_z": row["gap_z"]} if "gap_z" in row else {}
+            gaps = {
+                "gap": None if row["label"] is None else scores[0] - float(row["label"]),
+                "corrected_gap": row.get("corrected_gap"),
+            } | ({"gap_z": row["gap_z"]} if "gap_z" in row else {})
+            figures |= dict.fromkeys(gaps) if "gap_withheld" in row else gaps
         return {name: None if value is None else f"{value:.8g}" for name, value in figures.items()}
 
     def noticed(self) -> dict[str, Any]:
@@ -119,21 +141,27 @@ class Scores:
 
     def summary(self) -> dict[str, Any]:
         """The figures of `metrics.json`. Differences are the model's figure less the other's, paired."""
-        target, truth = self.target, self.truth
-        people, own = np.array(self.people), self.estimate(self.model)
-        summary: dict[str, Any] = {"test": metrics(target, truth, self.model), "intervals": own.intervals}
+        target = self.target
+        truth = self.truth
+        people = np.array(self.people)
+        estimate = self.estimate(self.model)
+        summary: dict[str, Any] = {
+            "test": metrics(target, truth, self.model),
+            "intervals": estimate.intervals,
+        }
         summary |= {key: {} for key in (*GROUPS, "other_intervals", "differences")}
         for group in GROUPS:
             for name, scores in getattr(self, group).items():
-                rival, summary[group][name] = self.estimate(scores), metrics(target, truth, scores)
+                rival = self.estimate(scores)
+                summary[group][name] = metrics(target, truth, scores)
                 summary["other_intervals"][name] = rival.intervals
                 summary["differences"][name] = {
-                    key: found for key, found in own.difference(rival).items() if key in COMPARED
+                    key: found for key, found in estimate.difference(rival).items() if key in COMPARED
                 }
         if target.outputs > 2:
             summary["per_class"] = class_metrics(target, truth, self.model)
-        summary |= {"p_value": self.p_value(), "shuffled_within": self._strata()[0]}
-        summary["participants"] = len(set(self.people))
+        summary |= {"p_value": self.p_value(), "shuffled_within": strata_of(self.rows, target.column)[0]}
+        summary["participants"] = len(set(people))
         summary |= {"too_small": True} if too_small(target, truth, people) else {}
         if "covariates" in self.rows[0]:
             covariates = [row["covariates"] for row in self.rows]
@@ -142,35 +170,48 @@ class Scores:
                 target, truth, self.model, covariates, self.groups, self.folds
             )
         summary |= imbalance(target, truth, self.model, people) | self._error_figures() | self._gaps()
-        return summary | by_subgroup(target, self.rows, truth, self.model, people) | self.noticed()
+        summary |= by_subgroup(target, self.rows, truth, self.model, people) | self.noticed()
+        if "by_site" in summary:
+            self._add_site_figures(summary)
+        return summary
 
-    def _strata(self) -> tuple[list[str], list[str]]:
-        columns = (
-            {"site": r.get("site"), "batch": r.get("batch")} | r.get("scanner", {}) | r.get("covariates", {})
-            for r in self.rows
-        )
-        return strata_of(list(columns), self.target.column)
+    def _add_site_figures(self, summary: dict[str, Any]) -> None:
+        sites = np.array([row.get("site") or MISSING for row in self.rows])
+        within = self.estimate(self.model, sites.tolist())
+        by_site = summary["by_site"]
+        summary["within_site"] = within.values | {"intervals": within.intervals, "sites": len(by_site)}
+        for name, figures in by_site.items():
+            site = self.subset(sites == name)
+            intervals = site.estimate(site.model).intervals
+            figures["intervals"] = {
+                key: None if figures[key] is None else intervals[key] for key in intervals
+            }
+        aucs = [figures["auc"] for figures in by_site.values() if figures.get("auc") is not None]
+        summary["pooled_below_sites"] = len(aucs) > 1 and summary["test"]["auc"] < min(aucs)
 
     def p_value(self) -> float | None:
-        """Labels move within a site, scanner and category, and within a fold unless that leaves too few."""
-        folds, count, strata = set(self.folds or ()), len(set(self.groups)), self._strata()[1]
+        """Labels move within a stratum, and within a fold unless that leaves too few."""
+        folds = set(self.folds or ())
+        strata = strata_of(self.rows, self.target.column)[1]
         cells = [str(cell) for cell in zip(strata, self.folds or strata, strict=True)]
-        if count >= max(SHUFFLED_FOLD * len(folds), SHUFFLED_CELL * len(set(cells))):
+        if len(set(self.groups)) >= max(SHUFFLED_FOLD * len(folds), SHUFFLED_CELL * len(set(cells))):
             strata = cells
         shuffler = Shuffler(self.truth.tolist(), self.people, self.groups, strata)
         return p_value(self.target, self.truth, self.model, shuffler, pooled=len(folds) > 1)
 
+    def _column(self, name: str) -> np.ndarray:
+        return np.array([row[name] for row in self.rows])
+
     def _gaps(self) -> dict[str, Any]:
-        known = [index for index, row in enumerate(self.rows) if "fitted" in row and "corrected_gap" in row]
-        rows, groups = [self.rows[index] for index in known], self.groups
-        if not rows:
+        known = self.subset(
+            ["fitted" in row and "corrected_gap" in row and "gap_withheld" not in row for row in self.rows]
+        )
+        if not known.rows:
             return {}
-        gaps, fitted = (np.array([row[name] for row in rows]) for name in ("corrected_gap", "fitted"))
-        covariates = [row.get("covariates", {}) for row in rows]
+        gaps = known._column("corrected_gap")
+        covariates = [row.get("covariates", {}) for row in known.rows]
         return {
-            "gap_by_group": gap_by_group(
-                gaps, fitted, self.truth[known], covariates, [groups[i] for i in known]
-            )
+            "gap_by_group": gap_by_group(gaps, known._column("fitted"), known.truth, covariates, known.groups)
         }
 
     def _error_figures(self) -> dict[str, Any]:
@@ -178,21 +219,18 @@ class Scores:
             return {}
         # Under fit_on, the others' gaps are a finding, and no fault of the intervals or the correction.
         fitted = np.array([row.get("fitted", False) for row in self.rows])
-        own = fitted if fitted.any() else ~fitted
-        truth = self.truth[own]
-        low, high, corrected = (
-            np.array([r[name] for r in self.rows])[own] for name in ("low", "high", "corrected_gap")
-        )
-        gaps = {"gap": self.model[own, 0] - truth, "corrected_gap": corrected}
+        usual = self.subset(fitted if fitted.any() else ~fitted)
+        truth = usual.truth
+        low = usual._column("low")
+        high = usual._column("high")
+        given = np.array(["gap_withheld" not in row for row in usual.rows])
+        gaps = {"gap": usual.model[:, 0] - truth, "corrected_gap": usual._column("corrected_gap")}
         return {
             "prediction_interval": {
                 "coverage": float(np.mean((low <= truth) & (truth <= high))),
                 "width": float(np.mean(high - low)),
             },
-            "gap_correlations": {
-                name: float(np.corrcoef(gap, truth)[0, 1]) if min(gap.std(), truth.std()) > 1e-12 else None
-                for name, gap in gaps.items()
-            },
+            "gap_correlations": {name: _correlation(gap[given], truth[given]) for name, gap in gaps.items()},
         }
 
     def save(self, path: Path) -> None:

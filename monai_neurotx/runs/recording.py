@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from monai_neurotx import __version__
+from monai_neurotx.data.checks.returning import traits_of
 from monai_neurotx.data.study.cohort import Scan
 from monai_neurotx.io.tables import write_table
 from monai_neurotx.networks.blocks.dino import revision_of
@@ -63,6 +64,7 @@ def cohort_rows(scans: Sequence[Scan], plan: Mapping[str, str]) -> Rows:
             "label": str(scan.label),
             "split": plan[scan.key],
             "digests": " ".join(scan.digests),
+            **{name: cell or "n/a" for name, cell in traits_of(scan).items()},
         }
         for scan in scans
     ]

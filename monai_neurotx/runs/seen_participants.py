@@ -3,6 +3,8 @@
 from collections import defaultdict
 from pathlib import Path
 
+from monai_neurotx.data.checks.relatives import visit_ids
+from monai_neurotx.data.checks.returning import are_the_same_people, traits_of
 from monai_neurotx.data.layouts.discovery import participant_key
 from monai_neurotx.data.study.cohort import Scan
 from monai_neurotx.data.study.fitted_group import UNUSED
@@ -12,7 +14,7 @@ from monai_neurotx.runs.record import Record
 # A scan's split, from the least to the most that the run knows of it. `site` gave `adapt` only its scan.
 ROLES = ("site", UNUSED, "test", "pretraining", "adaptation", "val", "train")
 UNSEEN = (None, "site", UNUSED, "test")
-_COHORTS = (("train", "val", "test", UNUSED), ("site", "adaptation"))
+_COHORTS = (("train", "val", "test", UNUSED), ("site", "adaptation"), ("pretraining",))
 Rows = list[dict[str, str]]
 
 
@@ -26,8 +28,8 @@ def _matches(rows: Rows, scans: list[Scan]) -> list[tuple[Scan, dict[str, str]]]
     return [
         (scan, row)
         for scan in scans
-        for own in scan.digests
-        for digest in alike.get(own, [own])
+        for mark in scan.digests
+        for digest in alike.get(mark, [mark])
         for row in by_content[digest]
     ]
 
@@ -49,20 +51,36 @@ def gave_scans(rows: Rows, scans: list[Scan]) -> int:
     return len({id(scan) for scan, row in _matches(rows, scans) if row["split"] in ("site", "adaptation")})
 
 
+def _namesakes(rows: Rows, scans: list[Scan]) -> list[tuple[Scan, dict[str, str]]]:
+    """Each participant with a row that has their id, or else that id at another visit."""
+    known = {participant_key(row["participant_id"]): row for row in rows}
+    people = {scan.key: scan for scan in scans}
+    for ids in visit_ids(known.keys() | people.keys()):
+        earlier = [known[key] for key in ids if key in known]
+        known |= {key: earlier[0] for key in ids if earlier and key not in known}
+    return [(people[key], known[key]) for key in sorted(people) if key in known]
+
+
 def splits_of(rows: Rows, record: Record, scans: list[Scan], dataset_dir: Path) -> list[str | None]:
     """Each scan's split in the run, or another of `ROLES`, or None for a stranger.
 
-    Scans are known by content. Ids count too in the run's own cohort, but not in another that
-    merely reuses them.
+    Scans are known by content. Ids count too in the run's own cohort, and where the tables show the same
+    people, but not in a cohort that merely reuses them.
     """
     roles: dict[str, list[str]] = {scan.key: [] for scan in scans}
     matches = _matches(rows, scans)
     for scan, row in matches:
         roles[scan.key].append(row["split"])
     met = {row["split"] for scan, row in matches if participant_key(row["participant_id"]) == scan.key}
-    folders = (record.dataset_dir, (record.adaptation or {}).get("dataset_dir"))
+    folders = (record.dataset_dir, (record.adaptation or {}).get("dataset_dir"), None)
     for splits, folder in zip(_COHORTS, folders, strict=True):
+        cohort = [row for row in rows if row["split"] in splits]
         if str(dataset_dir.resolve()) == folder or met.intersection(splits):
-            for row in (row for row in rows if row["split"] in splits):
+            for row in cohort:
                 roles.get(participant_key(row["participant_id"]), []).append(row["split"])
+            continue
+        pairs = _namesakes(cohort, scans)
+        if are_the_same_people([(row, traits_of(scan) | {"label": scan.label}) for scan, row in pairs]):
+            for scan, row in pairs:
+                roles[scan.key].append(row["split"])
     return [max(roles[scan.key], key=ROLES.index, default=None) for scan in scans]

@@ -9,8 +9,8 @@ from torch import nn
 
 from monai_neurotx.bundle.applied_cohort import AppliedCohort
 from monai_neurotx.bundle.config import Config
+from monai_neurotx.data.checks.relatives import misfiled_copies
 from monai_neurotx.data.items import KEPT_BYTES, Load, loader_of
-from monai_neurotx.data.study.cohort import copies
 from monai_neurotx.engines.distributed import join, on_main, say
 from monai_neurotx.evaluation.scores import Scores, describe
 from monai_neurotx.io.tables import write_table
@@ -68,7 +68,7 @@ def open_site(cohort: AppliedCohort) -> Site:
             "Give only the new site's scans, or a participants table of them."
         )
     site = Site(cohort.scans, run.target, run.labels, cohort.settings.prevalence)
-    refuse(copies(opened) if site.labelled else [], "Cannot use these labels")
+    refuse(misfiled_copies(opened) if site.labelled else [], "Cannot use these labels")
     cohort.announce()
     return site
 

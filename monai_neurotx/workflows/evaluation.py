@@ -14,7 +14,6 @@ from monai_neurotx.data.phenotypes.columns import column_of
 from monai_neurotx.data.phenotypes.covariates import Covariates
 from monai_neurotx.data.study.cohort import Cohort, Scan
 from monai_neurotx.data.study.fitted_group import mark_fitted
-from monai_neurotx.data.study.groups import assign_groups
 from monai_neurotx.engines.distributed import join, on_main, say
 from monai_neurotx.evaluation.scores import Scores
 from monai_neurotx.reporting.inference_report import range_warnings
@@ -50,13 +49,6 @@ def run_evaluation(config: Config, cohort: AppliedCohort, output: OutputFolder) 
     written = (*results.RESULTS, *results.FOR_PAPERS)
     with output.claim(lambda path: check_replaceable(path, written, settings.overwrite)) as folder:
         run, modality, scans, seen = cohort.run, cohort.modality, cohort.scans, cohort.opened.seen
-        if seen and not settings.allow_seen:
-            has_split = not (run.record.folds or run.record.adaptation)
-            remedy = "split to test" if has_split else "select or participants"
-            raise InputError(
-                f"The run learnt from {len(seen)} of these participants: {some(seen)}. Their score would "
-                f"flatter it. Set {remedy} to leave them out, or allow_seen to true."
-            )
         cohort.announce()
         covariates = _design(cohort)
         if isinstance(cohort, AppliedInputs):
@@ -123,14 +115,12 @@ def _scored(cohort: AppliedCohort) -> str:
 
 
 def _design(cohort: AppliedCohort) -> Covariates:
-    """Group the scans, and read their covariates. Unset, both are the run's, as far as the table has them."""
+    """The scans' covariates. Unset, they are the run's, as far as the table has them."""
     settings, run, own = cohort.settings, cohort.run, cohort.opened.cohort
     # A few test scans would not show which columns are quantities, so all of the table is read.
     rows = own.table.rows if own.table else []
     whole = replace(own, scans=[Scan(str(number), own.root, row) for number, row in enumerate(rows)])
     trained = run.record.settings
-    for column in [settings.group_by] if settings.group_by else _if_there(own, [trained.get("group_by")]):
-        assign_groups(own, column)
     if trained.get("fit_on"):
         with suppress(InputError):  # another cohort need not have those groups
             mark_fitted(own, trained["fit_on"])

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from monai_neurotx.data.checks.relatives import assign_groups
 from monai_neurotx.data.phenotypes.covariates import Covariates, fit_design, regressors
 from monai_neurotx.data.phenotypes.features import FeatureTables
 from monai_neurotx.data.phenotypes.selection import select
@@ -17,9 +18,8 @@ from monai_neurotx.data.sampler import BalancedBatches
 from monai_neurotx.data.study.batches import assign_known_batches
 from monai_neurotx.data.study.cohort import Cohort, Scan
 from monai_neurotx.data.study.fitted_group import mark_fitted
-from monai_neurotx.data.study.groups import assign_groups, family_warnings
 from monai_neurotx.data.study.shuffling import shuffle_labels
-from monai_neurotx.data.study.splits import check_groups_whole, make_folds, split_participants
+from monai_neurotx.data.study.splits import make_folds, split_participants
 from monai_neurotx.io.tables import Table
 from monai_neurotx.utils.errors import InputError
 
@@ -143,13 +143,6 @@ def test_groups_join_through_a_shared_member_and_a_blank_joins_nobody():
     cohort = cohort_of(participant_id=list("aabcde"), family=["1", "x", "1.0", "X", "n/a", "n/a"])
     assign_groups(cohort, "family")
     assert [scan.group for scan in cohort.scans] == list("aaaade")
-    with pytest.raises(InputError, match=r"splits would part 1 groups .* a, b, c"):
-        check_groups_whole(cohort.scans, dict.fromkeys("abde", "train") | {"c": "test"}, "splits")
-
-
-def test_only_a_shared_column_named_like_a_family_draws_a_warning():
-    cohort = cohort_of(Family_ID=[1, 1, 2], family_history=[1, 1, 0], twin_pair=[1, 2, 3])
-    assert [("Family_ID" in line, "group_by" in line) for line in family_warnings(cohort)] == [(True, True)]
 
 
 def test_a_label_that_changes_in_everyone_still_splits_and_shuffles():

@@ -9,7 +9,6 @@ import pytest
 from monai_neurotx.data.phenotypes.target import Target, choose_target, label_scans
 from monai_neurotx.data.phenotypes.units import check_unit
 from monai_neurotx.data.study.cohort import Scan, read_cohort
-from monai_neurotx.data.study.groups import assign_groups, check_visits
 from monai_neurotx.modalities.volumes.discovery import find_volumes
 from monai_neurotx.runs.seen_participants import seen_as
 
@@ -226,34 +225,6 @@ def test_ids_that_lost_their_zeros_are_refused_and_not_paired(tmp_path, lay_out,
     )
     unlisted = read_cohort(tmp_path, None, find_volumes, unlisted=True)
     assert (len(unlisted.scans), unlisted.problems, "leading zeros" in unlisted.notes[0]) == (2, [], True)
-
-
-@pytest.mark.parametrize(
-    "pattern",
-    ["OAS1_{:04}_MR{}", "sub-{:02}_ses-{}", "S{:02}v{}", "{:03}-{}", "v{1}_{0:03}", "A{:04}_d01{}0"],
-)
-def test_visits_in_ids_draw_a_warning_unless_group_by_keeps_them_together(cohort_with, pattern):
-    pairs = [(person, visit) for person in range(1, 7) for visit in (1, 2)]
-    columns = {
-        "participant_id": [pattern.format(*pair) for pair in pairs],
-        "who": [pair[0] for pair in pairs],
-    }
-    check_visits(cohort := cohort_with(**columns))
-    assert ["12 ids" in line and "group_by" in line for line in cohort.warnings] == [True]
-    assert f"{pattern.format(1, 1)} and {pattern.format(1, 2)}" in cohort.notes[0]
-    assign_groups(grouped := cohort_with(**columns), "who")
-    check_visits(grouped)
-    assert grouped.warnings == []
-
-
-@pytest.mark.parametrize(
-    "pattern",
-    ["site{1}_{0:02}", "UM_{1}_005{0:04}", "{1:03}_S_{0:04}", "lab_scan{1}{0}", "IXI{1}{0:02}-HH-1211"],
-)
-def test_ids_that_share_a_site_draw_no_warning(cohort_with, pattern):
-    ids = [pattern.format(person, site) for person in range(1, 9) for site in (1, 2, 3)]
-    check_visits(cohort := cohort_with(participant_id=ids))
-    assert cohort.warnings == []
 
 
 @pytest.mark.parametrize("named", [False, True])

@@ -97,7 +97,7 @@ def test_other_people_are_strangers_however_few_the_run_knows(request, tmp_path,
     )
     for count in (1, 2, 6, len(known)):
         assert not any(same_scans(new, known[:count]).values())
-        assert same_scans(known[:1], known[:count]) == {known[0]: known[:1]}
+        assert same_scans(known[:1], known[:count]) == {known[0]: {known[0]}}
 
 
 def test_no_file_of_a_run_but_its_cohort_holds_a_sketch(series_run):

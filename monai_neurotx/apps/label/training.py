@@ -10,7 +10,8 @@ from monai_neurotx.api.jobs import train
 from monai_neurotx.apps.label.datastore import Scans
 from monai_neurotx.apps.label.model import prepare_scans
 from monai_neurotx.apps.label.workspace import Workspace
-from monai_neurotx.data.study.cohort import Scan, twins
+from monai_neurotx.data.checks.relatives import twins
+from monai_neurotx.data.study.cohort import Scan
 from monai_neurotx.data.study.splits import HELD_SHARE, SPLITS, split_participants
 from monai_neurotx.io.tables import write_table
 from monai_neurotx.networks.presets import PRESETS

@@ -9,6 +9,7 @@ from monai_neurotx.utils.errors import refuse, some
 # The words of the setting `allow`
 ALLOWABLE = (
     "another_atlas",
+    "broken_scans",
     "class_spellings",
     "contrast_agent",
     "covariate_coding",
@@ -81,6 +82,10 @@ class Findings:
         else:
             found = Finding("allowed", check, text, tuple(dict.fromkeys(participants)))
             self.problems.append(f"{found} {remedy} To go on regardless, set allow to {check}.")
+
+    def summary(self) -> dict[str, Any]:
+        """For `metrics.json`."""
+        return {"findings": [finding.record() for finding in self.findings], "warnings": self.warnings}
 
     def stop_at_problems(self, heading: str) -> None:
         refuse(list(dict.fromkeys(self.problems)), heading)

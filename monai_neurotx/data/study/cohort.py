@@ -1,7 +1,7 @@
 """A cohort: the scans of a folder, joined to the rows of its table."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -53,6 +53,7 @@ class Scan:
     inputs_used: tuple[str, ...] = ()  # in a multimodal cohort, the names of those that it has
     withheld: str | None = None  # why it gets no result
     seen: bool | None = None  # whether the run that is applied to it learnt from its participant
+    gap_withheld: bool = False  # its gap would show the model's bias, and not the participant's
 
     def parts(self) -> list["Scan"]:
         """The files that it consists of."""
@@ -214,18 +215,3 @@ def _cohort(root: Path, table: Table | None, matching: Matching) -> Cohort:
         if len(set(map(participant_key, ids)) if matching.found.chosen else ids) > 1
     ]
     return cohort
-
-
-def twins(scans: Sequence[Scan]) -> list[list[Scan]]:
-    """Groups of scans that hold the same data."""
-    same = defaultdict(list)
-    for scan in {id(part): part for whole in scans for part in whole.parts()}.values():
-        if scan.digests:
-            same[scan.digests[1]].append(scan)
-    return [group for group in same.values() if len(group) > 1]
-
-
-def copies(cohort: Cohort) -> list[str]:
-    """A problem for each scan that is there twice. ABIDE comes with such a pair, and is let through."""
-    groups = [] if cohort.is_abide else twins(cohort.scans)
-    return [f"{some([scan.source for scan in group])} hold the same scan. Keep one." for group in groups]

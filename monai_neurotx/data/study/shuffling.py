@@ -1,45 +1,49 @@
 """Shuffling labels, to see what chance scores. Whatever belongs together moves together."""
 
-import re
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from itertools import groupby, pairwise
+from typing import Any
 
 import numpy as np
 
 from monai_neurotx.data.phenotypes.columns import USUAL_NAMES, is_blank, level
 from monai_neurotx.data.study.cohort import Scan
-from monai_neurotx.io.tables import column_key
-
-_SCANNER = re.compile(
-    r"((mri?|scan|scanning|imaging|acquisition|study)_?)?(site|scanner|cent(re|er))(_?(id|name|code|no|number|model))?"
-)
+from monai_neurotx.io.tables import column_key, site_columns
 
 
 def scanner_cells(scan: Scan) -> dict[str, str]:
-    """The cells that say where a scan was made, under other names than the site's usual ones."""
+    """The cells that say where a scan was made, beside the site's."""
     return {
-        column: "" if is_blank(cell) else str(level(cell))
-        for column, cell in scan.row.items()
-        if _SCANNER.fullmatch(key := column_key(column)) and key not in USUAL_NAMES["site"]
+        column: "" if is_blank(scan.row[column]) else str(level(scan.row[column]))
+        for column in site_columns(scan.row)
+        if column_key(column) not in USUAL_NAMES["site"]
     }
 
 
-def strata_of(rows: Sequence[Mapping[str, object]], target: str) -> tuple[list[str], list[str]]:
+def strata_of(rows: Sequence[Mapping[str, Any]], target: str) -> tuple[list[str], list[str]]:
     """The columns within whose categories labels move, and each scan's stratum.
 
-    A category is a text. The target is no stratum, and nor is a column that only repeats the others.
+    `rows` are as in `Scores`. The categories are the site, the scanner, the covariates that are texts, and
+    the inputs that a scan has. The target is no stratum, and nor is a column that only repeats the others.
     """
+    rows = [
+        {"site": row.get("site"), "batch": row.get("batch")}
+        | row.get("scanner", {})
+        | row.get("covariates", {})
+        | {"available inputs": ",".join(row.get("inputs_used", ()))}
+        for row in rows
+    ]
     names: list[str] = []
     strata: list[tuple[object, ...]] = [()] * len(rows)
     for column in dict.fromkeys(column for row in rows for column in row):
         cells = [row.get(column) for row in rows]
-        if column_key(column) != column_key(target) and not any(
-            isinstance(cell, float | int) for cell in cells
-        ):
-            finer = [(*stratum, cell) for stratum, cell in zip(strata, cells, strict=True)]
-            if len(set(finer)) > len(set(strata)):
-                names, strata = [*names, column], finer
+        if column_key(column) == column_key(target) or any(isinstance(cell, float | int) for cell in cells):
+            continue
+        finer = [(*stratum, cell) for stratum, cell in zip(strata, cells, strict=True)]
+        if len(set(finer)) > len(set(strata)):
+            names.append(column)
+            strata = finer
     return names, [str(stratum) for stratum in strata]
 
 

@@ -1,10 +1,11 @@
 """Short summaries of scans that survive being saved again, as a digest of the bytes does not."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 PREFIX = "sketch1:"
 SIZE = 61  # a prime, so that no axis of an array lines up with it
@@ -13,6 +14,8 @@ NEAR = 0.5
 # and this much nearer than the fifth nearest. Registered brains are all alike, to a varying degree.
 NEARER, NEIGHBOUR = 0.4, 4
 ROUNDING = 0.01
+BLOCK = 512  # so many sketches are compared with all others
+TREES = 16  # a near copy shares a block in four of ten, even among 12,500 scans
 
 
 @lru_cache(4)
@@ -42,15 +45,37 @@ def _points(sketches: Sequence[str]) -> np.ndarray:
     return np.frombuffer(packed, "<f2").reshape(-1, SIZE).astype(float)
 
 
-def same_scans(new: Sequence[str], known: Sequence[str]) -> dict[str, list[str]]:
+def _blocks(
+    new: np.ndarray, known: np.ndarray, points: np.ndarray, random: np.random.Generator
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The leaves of a random projection tree (Dasgupta and Freund, 2008). Near points mostly share one."""
+    if min(len(new), len(known)) <= BLOCK:
+        yield new, known
+        return
+    direction = random.normal(size=SIZE)
+    middle = np.median(points[known] @ direction)
+    new_below = points[new] @ direction < middle
+    known_below = points[known] @ direction < middle
+    yield from _blocks(new[new_below], known[known_below], points, random)
+    yield from _blocks(new[~new_below], known[~known_below], points, random)
+
+
+def same_scans(new: Iterable[str], known: Iterable[str]) -> dict[str, set[str]]:
     """For each sketch among the `new` digests, those among the `known` that are of the same scan."""
-    new, known = (sorted(set(filter(is_sketch, digests))) for digests in (new, known))
-    if not known:
+    new = sorted(set(filter(is_sketch, new)))
+    known = sorted(set(filter(is_sketch, known)))
+    if not (new and known):
         return {}
-    points, found = _points(known), {}
-    squares, rank = np.square(points).sum(axis=1), min(NEIGHBOUR, len(known) - 1)
-    for text, point in zip(new, _points(new), strict=True):
-        distances = np.sqrt((squares - 2 * points @ point + point @ point).clip(min=0))
-        limit = min(NEAR, NEARER * np.partition(distances, rank)[rank]) if rank else ROUNDING
-        found[text] = [known[index] for index in np.flatnonzero(distances <= limit)]
+    sketches = new + known
+    points = _points(sketches)
+    indices = np.arange(len(points))
+    random = np.random.default_rng(0)
+    found: dict[str, set[str]] = {text: set() for text in new}
+    for _ in range(TREES if min(len(new), len(known)) > BLOCK else 1):
+        for rows, columns in _blocks(indices[: len(new)], indices[len(new) :], points, random):
+            distances = cdist(points[rows], points[columns])
+            rank = min(NEIGHBOUR, len(columns) - 1)
+            limits = NEARER * np.partition(distances, rank)[:, [rank]] if rank else ROUNDING
+            for row, column in np.argwhere(distances <= np.minimum(limits, NEAR)):
+                found[sketches[rows[row]]].add(sketches[columns[column]])
     return found

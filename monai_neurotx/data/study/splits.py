@@ -17,7 +17,7 @@ HELD_SHARE = 0.1
 Kind = tuple[str, ...]
 
 
-def _units(scans: Sequence[Scan]) -> dict[str, list[Scan]]:
+def units_of(scans: Sequence[Scan]) -> dict[str, list[Scan]]:
     """The scans of each group, or of each participant who has none."""
     units = defaultdict(list)
     for scan in scans:
@@ -48,7 +48,7 @@ def _lined_up(units: dict[str, list[Scan]], target: Target, seed: int, mixed: bo
 def lined_up(scans: Sequence[Scan], target: Target, seed: int) -> list[str]:
     """The groups, or else participants, in an order from which they can be dealt into stratified folds."""
     grouped = any(scan.group for scan in scans)
-    return [name for line in _lined_up(_units(scans), target, seed, grouped).values() for name in line]
+    return [name for line in _lined_up(units_of(scans), target, seed, grouped).values() for name in line]
 
 
 def _take(line: list[str], count: int) -> list[str]:
@@ -60,7 +60,7 @@ def split_participants(
 ) -> dict[str, str]:
     """Each participant's split: 80/10/10 in each class, or `test` and 90/10 of the others."""
     held = ("test", "val") if test is None else ("val",)
-    units = _units([scan for scan in scans if scan.key not in (test or ())])
+    units = units_of([scan for scan in scans if scan.key not in (test or ())])
     grouped = any(scan.group for scan in scans)
     lines = _lined_up(units, target, seed, grouped)
     if min(map(len, lines.values())) <= len(held):  # a class may be that of later sessions alone
@@ -93,7 +93,7 @@ def split_participants(
 
 def make_folds(scans: Sequence[Scan], target: Target, seed: int, folds: int) -> dict[str, set[str]]:
     """The test participants of each fold, stratified by class and site."""
-    units, grouped = _units(scans), any(scan.group for scan in scans)
+    units, grouped = units_of(scans), any(scan.group for scan in scans)
     line = lined_up(scans, target, seed)
     if not 2 <= folds <= len(line):
         raise InputError(
@@ -101,17 +101,6 @@ def make_folds(scans: Sequence[Scan], target: Target, seed: int, folds: int) -> 
             f"{len(line)}, not {folds}."
         )
     return {str(k): {scan.key for name in line[k::folds] for scan in units[name]} for k in range(folds)}
-
-
-def check_groups_whole(scans: Sequence[Scan], plan: dict[str, str], setting: str) -> None:
-    """`plan` is what `setting` asks for, whatever the groups."""
-    parted = [own for own in _units(scans).values() if len({plan[scan.key] for scan in own}) > 1]
-    if parted:
-        names = some(sorted({scan.participant for scan in parted[0]}))
-        raise InputError(
-            f"{setting} would part {len(parted)} groups of group_by, such as that of {names}. "
-            "Keep each group together, or leave one of the two settings unset."
-        )
 
 
 def hold_out_folds(scans: Sequence[Scan], column: str) -> dict[str, set[str]]:

@@ -13,7 +13,7 @@ from monai_neurotx.data.demo import cached_demo, write_synthetic_series
 from monai_neurotx.data.layouts.discovery import Found
 from monai_neurotx.data.preparation import known_version, prepare_scans
 from monai_neurotx.data.prepared import ATLAS, PreparedDataset
-from monai_neurotx.data.series_pipeline import VERSION, SeriesPipeline, is_image, sketch_series
+from monai_neurotx.data.series_pipeline import VERSION, SeriesPipeline, is_image, sketch_series, why_broken
 from monai_neurotx.data.study.cohort import Cohort, Scan
 from monai_neurotx.io.bold import check_space, space_in_doubt
 from monai_neurotx.io.series import SERIES_SUFFIXES
@@ -162,6 +162,7 @@ class Series(Modality):
                 )
             if scan.source in datasets:
                 datasets[scan.source].describe(scan)
+            scan.withheld = why_broken(scan.qc)
         return failures
 
     def _check_prepared_alike(self, scans: Sequence[Scan], datasets: dict[Path, PreparedDataset]) -> None:

@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from monai_neurotx.bundle.study import Study
-from monai_neurotx.data.study.cohort import twins
 from monai_neurotx.data.study.splits import make_folds, split_participants
 from monai_neurotx.runs.run import Run
 from monai_neurotx.runs.seen_participants import UNSEEN
@@ -33,8 +32,5 @@ def inner_studies(study: Study, fold: str, seed: int, source: Run | None) -> lis
     except InputError as error:
         where = f" of fold {fold}" if fold else ""
         raise InputError(f"tune cannot split the training part{where} into inner folds. {error}") from error
-    for first, *others in twins(scans):
-        for plan in plans:
-            plan.update((other.key, plan[first.key]) for other in others)
     cohort = replace(study.cohort, scans=scans)
     return [replace(study, cohort=cohort, plans={fold: plan}) for plan in plans]

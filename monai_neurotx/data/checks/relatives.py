@@ -1,0 +1,178 @@
+"""Participants who are not independent of each other: relatives, one person's visits, and copies of a scan.
+
+A model that is trained on one and tested on another scores too well, so they are grouped without being asked.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from statistics import median
+
+from scipy.cluster.hierarchy import DisjointSet
+
+from monai_neurotx.data.layouts.names import without_visits
+from monai_neurotx.data.layouts.participants import participant_key
+from monai_neurotx.data.phenotypes.columns import column_of, is_blank, level
+from monai_neurotx.data.study.cohort import Cohort, Scan
+from monai_neurotx.data.study.sketches import is_sketch, same_scans
+from monai_neurotx.io.tables import column_key
+from monai_neurotx.utils.errors import some
+
+NO_GROUPS = "none"
+_NAMING = "(id|no|nr|num(ber)?|code|label|name|index|group|identifier|key|of)*"
+_FAMILY = re.compile(
+    "(rel|bio|genetic)?(fam(il(y|ie|ia|le))?|(co)?twins?(pair|set)?|pair|sib(ling)?s?(hip|pair)?|ped(igree)?"
+    f"|house(hold)?|mother|father|parent|kin(ship|dred)?|relatives?|litter|dyad){_NAMING}|fid|hhid"
+)
+_PERSON = re.compile(
+    "(orig(inal)?|real|src|source|unique)?(person|individual|sub(j(ect)?)?|patient|participant|volunteer|donor)"
+    f"{_NAMING}|rid|ptid|pid|iid|guid|mrn"
+)
+# A participant's number, and an ending such as `_MR2`, `b`, `-2`, `_d0129` or a date
+_ENDING = re.compile(r"(.*?(\d+))(?!\d)((?:[^\d]+(\d*))|[_. -]\d{4}-\d\d-\d\d)?")
+_SHORT_VISIT = re.compile(r"^(v|t|mri?)\d(?=[_. -])")
+MOST_VISITS = 5  # more ids that share a beginning are a site's, unless they name their visits
+LARGE_FAMILY = 8
+Linked = Sequence[Collection[str]]  # sets of participants' keys
+
+
+def _sharing(cohort: Cohort, column: str) -> list[set[str]]:
+    members = defaultdict(set)
+    for scan in cohort.scans:
+        cell = scan.row.get(column, "")
+        if not is_blank(cell):
+            members[level(cell)].add(scan.key)
+    return list(members.values())
+
+
+def _related_by(cohort: Cohort, column: str) -> Linked:
+    """Those who share a value. A value that very many share is an answer, or a code for "no family"."""
+    keys = {scan.key for scan in cohort.scans}
+    most = max(len(keys) / 5, min(LARGE_FAMILY, len(keys) / 3), 2)
+    shared = [members for members in _sharing(cohort, column) if 1 < len(members) <= most]
+    if shared or not _FAMILY.fullmatch(column_key(column).replace("_", "")):
+        return shared
+    # The column may give the relative's id instead.
+    return [{scan.key, participant_key(scan.row.get(column, ""))} & keys for scan in cohort.scans]
+
+
+def _person_of(key: str) -> str:
+    """An id without its ending. A longer number than the one before it is the participant's, as in ADNI."""
+    found = _ENDING.fullmatch(key.casefold())
+    if not found or (len(found[4] or "") > len(found[2]) and not re.fullmatch(r"(19|20)\d{6}", found[4])):
+        return key
+    return found[1]
+
+
+def _without_visit(key: str) -> str:
+    return re.sub(r"[_. -]+", "_", _SHORT_VISIT.sub("", without_visits(key))).strip("_")
+
+
+def visit_ids(keys: Collection[str]) -> list[list[str]]:
+    """The ids that differ only in a visit."""
+    named = defaultdict(list)
+    ended = defaultdict(list)
+    for key in sorted(keys):
+        named[_without_visit(key) or key].append(key)
+        ended[_person_of(key)].append(key)
+    # In `lab_scan1` to `lab_scan90`, what looks like a visit is the participant's number.
+    found = [ids for rest, ids in named.items() if len(ids) > 1 and (re.search(r"\d", rest) or len(ids) == 2)]
+    shared = [ids for ids in ended.values() if len(ids) > 1]
+    if shared and median(map(len, shared)) <= MOST_VISITS and len(ended) > 2:
+        return found + shared
+    return found
+
+
+def twins(scans: Sequence[Scan]) -> list[list[Scan]]:
+    """Groups of scans that hold the same data."""
+    same = defaultdict(list)
+    for scan in {id(part): part for whole in scans for part in whole.parts()}.values():
+        if scan.digests:
+            same[scan.digests[1]].append(scan)
+    return [group for group in same.values() if len(group) > 1]
+
+
+def misfiled_copies(cohort: Cohort) -> list[str]:
+    """A problem for each scan that is there twice, with two labels or as two sessions of one participant."""
+    if cohort.is_abide:  # which comes with such a pair
+        return []
+    labels = {id(part): scan.label for scan in cohort.scans for part in scan.parts()}
+    return [
+        f"{some([scan.source for scan in group])} hold the same scan. Keep one."
+        for group in twins(cohort.scans)
+        if len({labels[id(scan)] for scan in group}) > 1 or len({scan.key for scan in group}) < len(group)
+    ]
+
+
+def _copies(cohort: Cohort) -> Linked:
+    owners = defaultdict(set)
+    for scan in cohort.scans:
+        for part in scan.parts():
+            for sketch in filter(is_sketch, part.digests):
+                owners[sketch].add(scan.key)
+    alike = same_scans(owners, owners)
+    return [keys.union(*(owners[other] for other in alike[sketch])) for sketch, keys in owners.items()]
+
+
+def _likely_links(cohort: Cohort, target: str) -> Iterator[tuple[str, str, Linked]]:
+    """Each cause's name, what it says of participants, and whom it links."""
+    for column in cohort.table.header if cohort.table else ():
+        name = column_key(column).replace("_", "")
+        if column != target and (_FAMILY.fullmatch(name) or _PERSON.fullmatch(name)):
+            yield f"column:{column}", f"are linked to another by {column}", _related_by(cohort, column)
+    keys = {scan.key for scan in cohort.scans}
+    yield "visits", "have ids that differ from another only as visits do", visit_ids(keys)
+    yield "copies", "have the same scan as another, or nearly", _copies(cohort)
+
+
+def _merge(groups: DisjointSet, linked: Linked) -> set[str]:
+    """Return those who were apart until now."""
+    parted = [list(keys) for keys in linked if len({groups[key] for key in keys}) > 1]
+    for first, *others in parted:
+        for other in others:
+            groups.merge(first, other)
+    return {key for keys in parted for key in keys}
+
+
+def assign_groups(cohort: Cohort, group_by: str | None, target: str = "", *, likely: bool = True) -> None:
+    """Group by the column `group_by`, and by what is `likely`. Copies are found once scans are prepared.
+
+    A group is named after its first member. `cohort.found` gains the causes, as `grouped_by`.
+    """
+    causes = cohort.found["grouped_by"] = []
+    if group_by and group_by.casefold() == NO_GROUPS:
+        return
+    groups = DisjointSet(scan.key for scan in cohort.scans)
+    if group_by:
+        column = column_of(cohort, group_by, "group_by")
+        causes.append(f"column:{column}")
+        _merge(groups, _sharing(cohort, column))
+    for cause, words, linked in _likely_links(cohort, target) if likely else ():
+        joined = _merge(groups, linked)
+        if joined:
+            causes.append(cause)
+            cohort.mend(
+                cause.partition(":")[0].replace("column", "relatives"),
+                f"{len(joined)} participants {words}. Those who belong together share a split, and count as "
+                "one in the statistics.",
+                (scan.participant for scan in cohort.scans if scan.key in joined),
+            )
+    names = {groups[min(keys)]: min(keys) for keys in groups.subsets() if group_by or len(keys) > 1}
+    for scan in cohort.scans:
+        scan.group = names.get(groups[scan.key])
+
+
+def check_groups_whole(cohort: Cohort, plan: dict[str, str], setting: str) -> None:
+    """`plan` is what `setting` asks for, whatever the groups."""
+    places = defaultdict(set)
+    for scan in cohort.scans:
+        if scan.group and scan.key in plan:
+            places[scan.group].add(plan[scan.key])
+    parted = {group for group, splits in places.items() if len(splits) > 1}
+    if parted:
+        cohort.refuse(
+            "parted_groups",
+            f"{setting} parts {len(parted)} groups of relatives, visits or copies, which flatters the score.",
+            "Keep each group together. If they are independent, set group_by to none.",
+            (scan.participant for scan in cohort.scans if scan.group in parted),
+        )

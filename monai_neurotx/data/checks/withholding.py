@@ -1,0 +1,128 @@
+"""Results that would mean nothing: those of scans that failed or are broken, and some gaps."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+from scipy.stats import hypergeom
+
+from monai_neurotx.data.phenotypes.target import Target
+from monai_neurotx.data.study.cohort import Cohort, Scan
+from monai_neurotx.data.study.visits import Visit
+
+COMMON_SHARE = 0.1
+FEWEST_COMMON = 3
+WITH_LABEL_P = 0.01
+DATA_LOSS = ("many empty regions", "many missing values")  # QC's flags for scans that are still used
+DATA_LOSS_P = 1e-4
+
+
+def goes_with_label(marked: Sequence[bool], scans: Sequence[Scan], target: Target) -> float:
+    """Fisher's p-value of the class, or the half of a number, in which marked participants are commonest."""
+    first = {scan.key: scan for scan in reversed(scans)}
+    keys = {scan.key for scan, mark in zip(scans, marked, strict=True) if mark}
+    values = target.values(scan.label for scan in first.values())
+    kinds = values if target.classes else (values > np.median(values)).astype(int)
+    sizes = np.bincount(kinds)
+    hits = np.bincount(kinds, [key in keys for key in first])
+    return float(len(sizes) * hypergeom.sf(hits - 1, len(first), len(keys), sizes).min())
+
+
+def _reasons(scans: Sequence[Scan]) -> str:
+    return "; ".join(sorted({part.withheld for scan in scans for part in scan.parts() if part.withheld}))
+
+
+def withhold_broken(cohort: Cohort) -> None:
+    """Record the scans that preparation has marked as `withheld`. A visit that has others only loses one."""
+    broken = [(scan, part) for scan in cohort.scans for part in scan.parts() if part.withheld]
+    if not broken:
+        return
+    ids = [scan.participant for scan, _ in broken]
+    reasons = _reasons(cohort.scans)
+    if "broken_scans" in cohort.allow:
+        cohort.refuse(
+            "broken_scans", f"{len(ids)} scans were used though they look broken ({reasons}).", "", ids
+        )
+        for _, part in broken:
+            part.withheld = None
+        return
+    cohort.withhold("broken_scans", f"{len(ids)} broken scans were withheld ({reasons}).", ids)
+    for scan, part in broken:
+        if isinstance(scan, Visit) and len(scan.inputs_used) > 1:
+            lost = next(name for name in scan.inputs if scan.inputs[name] is part)
+            scan.inputs_used = tuple(name for name in scan.inputs_used if name != lost)
+            del scan.inputs[lost]
+        else:
+            scan.withheld = part.withheld
+
+
+def drop_withheld(cohort: Cohort) -> None:
+    if all(scan.withheld for scan in cohort.scans):
+        cohort.problems.append(
+            f"Every scan looks broken ({_reasons(cohort.scans)}). Look at them with preprocess. To use them "
+            "as they are, set allow to broken_scans."
+        )
+    cohort.excluded += [(s.participant, f"withheld: {s.withheld}") for s in cohort.scans if s.withheld]
+    cohort.scans = [scan for scan in cohort.scans if not scan.withheld]
+
+
+def leave_out_unusable(cohort: Cohort, failures: Mapping[Path, str], target: Target) -> None:
+    """For a job that gives a score. Leaving out many, or mostly one class, would bias it, and is refused."""
+    scans = cohort.scans
+    failed = [scan for scan in scans if scan.source in failures]
+    if failures:
+        if "failed_scans" not in cohort.allow:
+            *others, last = failures.values()
+            cohort.problems += [*others, f"{last} To leave such scans out, set allow to failed_scans."]
+            return
+        ids = (scan.participant for scan in failed)
+        cohort.refuse("failed_scans", f"{len(failures)} scans that failed were left out.", "", ids)
+        cohort.excluded += [(scan.participant, "could not be prepared") for scan in failed]
+        cohort.scans = [scan for scan in scans if scan.source not in failures]
+    broken = [any(part.withheld for part in scan.parts()) for scan in scans]
+    reasons = _reasons(scans)
+    withhold_broken(cohort)
+    drop_withheld(cohort)
+    if any(broken) and cohort.scans and "broken_scans" not in cohort.allow:
+        is_common = sum(broken) >= FEWEST_COMMON and np.mean(broken) > COMMON_SHARE
+        if is_common or goes_with_label(broken, scans, target) < WITH_LABEL_P:
+            cohort.refuse(
+                "failed_scans",
+                f"{sum(broken)} of {len(scans)} scans are broken ({reasons}). That "
+                f"{'is many' if is_common else f'goes with {target.column}'}, so a score without them may be "
+                "biased.",
+                "Look at them with preprocess, and mend them.",
+                (scan.participant for scan, mark in zip(scans, broken, strict=True) if mark),
+            )
+    _check_data_loss(cohort, target)
+
+
+def _check_data_loss(cohort: Cohort, target: Target) -> None:
+    scans = [scan for scan in cohort.scans if not scan.site_is_target]
+    damaged = [any(flag.endswith(DATA_LOSS) for flag in scan.qc.get("flags", ())) for scan in scans]
+    if any(damaged) and goes_with_label(damaged, scans, target) < DATA_LOSS_P:
+        cohort.refuse(
+            "broken_scans",
+            f"{sum(damaged)} scans have many empty regions or missing values, and that goes with "
+            f"{target.column}. A model can learn the damage in place of the brain.",
+            "Mend them, or take them out of the table.",
+            (scan.participant for scan, mark in zip(scans, damaged, strict=True) if mark),
+        )
+
+
+def withhold_gaps(cohort: Cohort, scans: Sequence[Scan], limits: tuple[float, float]) -> None:
+    """A regression is too near for those that it learnt from, and pulls others towards its training range."""
+    low, high = limits
+    labelled = [scan for scan in scans if scan.label is not None]
+    causes = {
+        "that the model learnt from": [scan for scan in labelled if scan.seen],
+        f"outside the training range, {low:g} to {high:g}": [
+            scan for scan in labelled if not low <= float(str(scan.label)) <= high
+        ],
+    }
+    for cause, concerned in causes.items():
+        for scan in concerned:
+            scan.gap_withheld = True
+        if concerned:
+            text = f"No gap is given for {len(concerned)} scans of participants {cause}."
+            cohort.withhold("gaps", text, (scan.participant for scan in concerned))
