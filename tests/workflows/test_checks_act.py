@@ -43,7 +43,9 @@ def test_twins_who_share_a_coin_flip_score_at_chance_unless_grouping_is_off(tmp_
         )
         for name, more in (("grouped", {}), ("apart", {"group_by": "none"}))
     )
-    assert grouped.metrics["test"]["auc"] < 0.65 < 0.8 < apart.metrics["test"]["auc"]
+    folds = grouped.predictions.sort_values("participant_id").fold.to_numpy()
+    assert (folds[::2] == folds[1::2]).all()
+    assert grouped.metrics["intervals"]["auc"][0] < 0.5 < 0.8 < apart.metrics["intervals"]["auc"][0]
 
 
 @pytest.fixture(scope="module")
@@ -64,9 +66,9 @@ def test_a_second_visit_of_the_training_participants_is_refused_unless_allowed(a
     later = columns | {"age": columns["age"] + np.random.default_rng(2).uniform(1, 3, 40).round(1)}
     data = write(tmp_path / "later", noise(40, 1), [name.format(n) for n in range(40)], **later)
     settings = {"bundle_root": run.path, "dataset_dir": data, "output_dir": tmp_path / "out"}
-    with pytest.raises(ntx.InputError, match=r"learnt from 35 .*allow to seen_participants"):
+    with pytest.raises(ntx.InputError, match=r"learnt from 36 .*allow to seen_participants"):
         ntx.evaluate("mhatc", **settings)
-    assert ntx.evaluate("mhatc", allow="seen_participants", **settings).metrics["seen_participants"] == 35
+    assert ntx.evaluate("mhatc", allow="seen_participants", **settings).metrics["seen_participants"] == 36
 
 
 def test_strangers_who_are_numbered_alike_get_gaps_within_the_training_range(aged, tmp_path):
