@@ -17,7 +17,7 @@ ROOT = Path(__file__).parents[2]
 USER = Path(__file__).with_name("user.py")
 
 
-def checkout(commit, folder):
+def unpack(commit, folder):
     git = ["git", "-C", str(ROOT)]
     find = [*git, "cat-file", "-e", f"{commit}^{{commit}}"]
     if not shutil.which("git") or subprocess.run(find, capture_output=True).returncode:
@@ -25,49 +25,52 @@ def checkout(commit, folder):
     archive = subprocess.run([*git, "archive", commit], capture_output=True, check=True).stdout
     with tarfile.open(fileobj=io.BytesIO(archive)) as files:
         files.extractall(folder, filter="data")
-    return folder
 
 
-def store(script, code, folder):
-    """Have `script` fill the folder, in a process that has only the released `code`."""
+def store(commit, script, tmp_path_factory):
+    """A folder that `script` has filled, in a process that had only that commit's code, from `../code`.
+
+    NEUROTX_TEST_STORED names a place in which to keep these folders from one run of the tests to the next.
+    """
+    place = Path(os.environ.get("NEUROTX_TEST_STORED") or tmp_path_factory.mktemp("releases"), commit)
+    code, folder = place / "code", place / "stored"
+    if (place / "done").exists():
+        return folder
+    shutil.rmtree(place, ignore_errors=True)
+    unpack(commit, code)
+    folder.mkdir()
     path = f"{code}{os.pathsep}{os.environ['PYTHONPATH']}"
-    own = {"PYTHONPATH": path, "NEUROTX_CACHE": str(folder / "cache"), "OMP_NUM_THREADS": "1"}
     done = subprocess.run(
-        [sys.executable, script, code, folder],
+        [sys.executable, USER.with_name(script), code, folder],
         cwd=folder,
-        env=os.environ | own,
+        env=os.environ | {"PYTHONPATH": path, "NEUROTX_CACHE": str(folder / "cache"), "OMP_NUM_THREADS": "1"},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
     )
     assert done.returncode == 0, done.stdout[-5000:]
+    (place / "done").touch()
     return folder
 
 
 @pytest.fixture(scope="session")
-def released(tmp_path_factory):
-    """The first release's checkout."""
-    return checkout("8b1a89d", tmp_path_factory.mktemp("released"))
+def stored(tmp_path_factory):
+    return store("8b1a89d", "user.py", tmp_path_factory)
 
 
 @pytest.fixture(scope="session")
-def stored(released, tmp_path_factory):
-    return store(USER, released, tmp_path_factory.mktemp("stored"))
+def second_stored(tmp_path_factory):
+    return store("17e727b", "second_user.py", tmp_path_factory)
 
 
 @pytest.fixture(scope="session")
-def second_release(tmp_path_factory):
-    return checkout("17e727b", tmp_path_factory.mktemp("second_release"))
-
-
-@pytest.fixture(scope="session")
-def second_stored(second_release, tmp_path_factory):
-    return store(USER.with_name("second_user.py"), second_release, tmp_path_factory.mktemp("second_stored"))
+def third_stored(tmp_path_factory):
+    return store("5908ee2", "third_user.py", tmp_path_factory)
 
 
 @pytest.fixture(scope="session")
 def facts(stored):
-    """What the release said of itself: its signatures, its recipe's fields, and its jobs' attributes."""
+    """What the release said of itself: its signatures and its recipe's fields."""
     return json.loads((stored / "facts.json").read_text())
 
 

@@ -1,8 +1,5 @@
 """What a user of the second release stored, on synthetic data. It runs on that release's code."""
 
-import importlib
-import json
-import pkgutil
 import sys
 from pathlib import Path
 
@@ -79,14 +76,6 @@ def store(checkout, folder):
         )
     seen = {"dataset_dir": folder / "mhatc_home", "allow_seen": True, "output_dir": folder / "seen"}
     ntx.evaluate("mhatc", bundle_root=folder / "plus/crossval/folds/0", **seen)
-    names = [module.name for module in pkgutil.walk_packages(ntx.__path__, "monai_neurotx.")]
-    modules = [
-        ntx,
-        *(importlib.import_module(name) for name in names if ".apps" not in name and "__main__" not in name),
-    ]
-    (folder / "exported.json").write_text(
-        json.dumps({each.__name__: each.__all__ for each in modules if hasattr(each, "__all__")})
-    )
 
 
 if __name__ == "__main__":

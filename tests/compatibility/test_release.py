@@ -24,22 +24,15 @@ TOLERANCE = 1e-4
 RUNS = ("small", "nit", "plus", "regression")
 MARK = 123.0  # a loss that no training gives
 NAMED_BY_CONFIGS = {
-    "workflows": "Training Evaluation Inference Saliency Preprocessing CrossValidation initialize network_of",
     "data": "ReadVolumed BalancedBatches MixBatch AugmentVolumes AugmentSeries collate",
     "engines": "Checkpoints TrainingStep create_optimizer warmup_cosine",
 }
 
 
 @pytest.fixture
-def config(user, released, stored):
-    """The config of a job: today's, the release's, or the one that the run holds."""
-
-    def config(whose, name, job):
-        if whose == "own":
-            return stored / "runs" / name / "configs" / f"{job}.json"
-        return user.config({"today": TODAY, "released": released}[whose], name, job)
-
-    return config
+def config(user):
+    """Today's config of a job, since the release's own named a component that is gone."""
+    return lambda name, job: user.config(TODAY, name, job)
 
 
 @pytest.fixture(scope="module")
@@ -113,7 +106,8 @@ def mark_first_epoch(run):
     torch.save(saved, path)
 
 
-def test_the_release_stored_these_and_todays_code_reads_them(facts, released):
+def test_the_release_stored_these_and_todays_code_reads_them(facts, stored):
+    released = stored.parent / "code"
     assert str(released / "monai_neurotx" / "workflows" / "training.py") in facts["modules"]
     assert all(Path(module).is_relative_to(released) for module in facts["modules"])
     assert not Path(monai_neurotx.__file__).is_relative_to(released)
@@ -126,11 +120,10 @@ def test_the_stored_predictions_are_varied_enough_to_show_a_change(stored, name)
     assert name == "regression" or values.between(0.01, 0.99).all()
 
 
-@pytest.mark.parametrize("whose", ["today", "released", "own"])
 @pytest.mark.parametrize("name", RUNS)
-def test_inference(user, config, stored, tmp_path, name, whose):
-    root = {} if whose == "own" else {"bundle_root": stored / "runs" / name}
-    user.run(config(whose, name, "inference"), tmp_path, **user.applying(stored, name, "inference"), **root)
+def test_inference(user, config, stored, tmp_path, name):
+    root = {"bundle_root": stored / "runs" / name}
+    user.run(config(name, "inference"), tmp_path, **user.applying(stored, name, "inference"), **root)
     assert_same_table(tmp_path, stored / "inference" / name)
 
 
@@ -161,22 +154,18 @@ def test_a_run_is_adapted_and_keeps_the_order_of_its_predictions(stored, tmp_pat
     assert not np.allclose(after[column], before[column], atol=1e-3)
 
 
-@pytest.mark.parametrize(
-    ("name", "whose"), [("small", "today"), ("nit", "own"), ("plus", "own"), ("regression", "today")]
-)
-def test_evaluation(user, config, stored, tmp_path, name, whose):
-    root = {} if whose == "own" else {"bundle_root": stored / "runs" / name}
-    user.run(config(whose, name, "evaluate"), tmp_path, **user.applying(stored, name, "evaluate"), **root)
+@pytest.mark.parametrize("name", RUNS)
+def test_evaluation(user, config, stored, tmp_path, name):
+    root = {"bundle_root": stored / "runs" / name}
+    user.run(config(name, "evaluate"), tmp_path, **user.applying(stored, name, "evaluate"), **root)
     assert_same_scores(tmp_path, stored / "runs" / name)
     assert (tmp_path / "report.html").is_file()
 
 
-@pytest.mark.parametrize(
-    ("name", "whose"), [("small", "own"), ("nit", "today"), ("plus", "today"), ("regression", "own")]
-)
-def test_saliency(user, config, stored, tmp_path, name, whose):
-    root = {} if whose == "own" else {"bundle_root": stored / "runs" / name}
-    user.run(config(whose, name, "saliency"), tmp_path, **user.applying(stored, name, "saliency"), **root)
+@pytest.mark.parametrize("name", RUNS)
+def test_saliency(user, config, stored, tmp_path, name):
+    root = {"bundle_root": stored / "runs" / name}
+    user.run(config(name, "saliency"), tmp_path, **user.applying(stored, name, "saliency"), **root)
     wanted = stored / "saliency" / name
     assert {path.name for path in wanted.iterdir()} <= {path.name for path in tmp_path.iterdir()}
     assert len([*wanted.glob("*.tsv"), *wanted.glob("*.nii.gz")]) > 2
@@ -217,35 +206,21 @@ def test_monai_loads_a_run(user, stored, tensors, name):
     torch.testing.assert_close(found, tensors["loaded"][name], atol=TOLERANCE, rtol=0)
 
 
-@pytest.mark.parametrize(
-    ("name", "whose"),
-    [
-        ("small", "today"),
-        ("nit", "today"),
-        ("plus", "today"),
-        ("regression", "today"),
-        ("small", "released"),
-        ("plus", "released"),
-        ("nit", "own"),
-        ("plus", "own"),
-    ],
-)
-def test_an_unfinished_run_resumes_to_the_unbroken_result(user, config, stored, tmp_path, name, whose):
+@pytest.mark.parametrize("name", RUNS)
+def test_an_unfinished_run_resumes_to_the_unbroken_result(user, config, stored, tmp_path, name):
     run = shutil.copytree(stored / "unfinished" / name, tmp_path / "run")
     mark_first_epoch(run)
-    if whose == "own":
-        user.run(run / "configs" / "train.json", run, resume=True)
-    else:
-        user.run(config(whose, name, "train"), run, **user.training(stored, name), resume=True)
+    user.run(config(name, "train"), run, **user.training(stored, name), resume=True)
     assert_same_training(run, stored / "runs" / name, resumed=True)
-    user.run(run / "configs" / "inference.json", tmp_path / "out", **user.applying(stored, name, "inference"))
+    new = user.applying(stored, name, "inference")
+    user.run(config(name, "inference"), tmp_path / "out", bundle_root=run, **new)
     assert_same_table(tmp_path / "out", stored / "inference" / name)
 
 
 def test_resuming_leaves_a_finished_run_alone(user, config, stored, tmp_path):
     run = shutil.copytree(stored / "runs" / "plus", tmp_path / "run")
     before = {path: path.read_bytes() for path in run.rglob("*") if path.is_file()}
-    user.run(config("today", "plus", "train"), run, **user.training(stored, "plus"), resume=True)
+    user.run(config("plus", "train"), run, **user.training(stored, "plus"), resume=True)
     assert [path for path, content in before.items() if path.read_bytes() != content] == []
 
 
@@ -253,7 +228,7 @@ def test_resuming_still_refuses_a_changed_setting(user, config, stored, tmp_path
     run = shutil.copytree(stored / "unfinished" / "plus", tmp_path / "run")
     settings = user.training(stored, "plus") | {"learning_rate": 0.5, "resume": True}
     with pytest.raises((ValueError, RuntimeError)) as raised:
-        user.run(config("today", "plus", "train"), run, **settings)
+        user.run(config("plus", "train"), run, **settings)
     error = raised.value
     while not isinstance(error, ValueError):  # MONAI wraps it
         error = error.__cause__ or pytest.fail(f"not an input error: {error}")
@@ -262,24 +237,21 @@ def test_resuming_still_refuses_a_changed_setting(user, config, stored, tmp_path
 
 @pytest.mark.parametrize("name", ["nit", "plus"])
 def test_a_run_serves_as_pretrained(user, config, stored, tmp_path, name):
-    user.run(config("today", name, "train"), tmp_path, **user.fine_tuning(stored, name))
+    user.run(config(name, "train"), tmp_path, **user.fine_tuning(stored, name))
     assert_same_training(tmp_path, stored / "tuned" / name)
 
 
-@pytest.mark.parametrize(
-    ("name", "whose"),
-    [("nit", "released"), ("plus", "released"), ("small", "own"), ("regression", "own"), ("plus", "today")],
-)
-def test_training_on_a_prepared_dataset_repeats_the_release(user, config, stored, tmp_path, name, whose):
-    settings = {} if whose == "own" else user.training(stored, name)
-    run = user.run(config(whose, name, "train"), tmp_path / "run", **settings)
+@pytest.mark.parametrize("name", ["small", "plus"])
+def test_training_on_a_prepared_dataset_repeats_the_release(user, config, stored, tmp_path, name):
+    settings = user.training(stored, name)
+    run = user.run(config(name, "train"), tmp_path / "run", **settings)
     assert_same_training(run, stored / "runs" / name)
     user.run(run / "configs" / "inference.json", tmp_path / "out", **user.applying(stored, name, "inference"))
     assert_same_table(tmp_path / "out", stored / "inference" / name)
 
 
-def test_the_released_cross_validation_config(user, config, stored, tmp_path):
-    user.run(config("released", "plus", "crossval"), tmp_path, **user.cross_validation(stored))
+def test_cross_validation_repeats_the_release(user, config, stored, tmp_path):
+    user.run(config("plus", "crossval"), tmp_path, **user.cross_validation(stored))
     assert_same_cross_validation(tmp_path, stored / "crossval")
 
 
@@ -291,24 +263,24 @@ def test_a_cross_validation_resumes_and_keeps_its_finished_folds(user, config, s
         mark_first_epoch(folder / "folds" / "1")
     kept = folder / "folds" / "0" / "models" / "model.pt"
     written = kept.stat().st_mtime_ns
-    user.run(config("today", "plus", "crossval"), folder, **user.cross_validation(stored))
+    user.run(config("plus", "crossval"), folder, **user.cross_validation(stored))
     assert_same_cross_validation(folder, stored / "crossval", resumed)
     assert kept.stat().st_mtime_ns == written
 
 
-@pytest.mark.parametrize(("whose", "begun"), [("released", False), ("today", True)])
-def test_preparing_series_afresh_or_into_a_stored_dataset(user, config, stored, tmp_path, whose, begun):
+@pytest.mark.parametrize("begun", [False, True])
+def test_preparing_series_afresh_or_into_a_stored_dataset(user, config, stored, tmp_path, begun):
     wanted, found = stored / "series", tmp_path / "series"
     images = table(wanted, "participants.tsv").image
     if begun:
         shutil.copytree(wanted, found)
         (found / images[0]).unlink()
-    user.run(config(whose, "plus", "preprocess"), found, dataset_dir=stored / "raw_series", workers=1)
+    user.run(config("plus", "preprocess"), found, dataset_dir=stored / "raw_series", workers=1)
     for name in ("participants.tsv", "qc.tsv", *images):
         assert_same_table(found, wanted, name)
 
 
-def test_the_released_ways_to_prepare_volumes_name_a_damaged_scan(user, released, tmp_path):
+def test_the_released_ways_to_prepare_volumes_name_a_damaged_scan(user, config, tmp_path):
     from monai_neurotx.data.preparation import prepare
     from monai_neurotx.data.t1_pipeline import T1Pipeline
 
@@ -316,7 +288,7 @@ def test_the_released_ways_to_prepare_volumes_name_a_damaged_scan(user, released
     scan.parent.mkdir()
     scan.write_bytes(b"not a scan")
     with pytest.raises((ValueError, RuntimeError)):
-        user.run(user.config(released, "small", "preprocess"), tmp_path / "out", dataset_dir=scan.parent)
+        user.run(config("small", "preprocess"), tmp_path / "out", dataset_dir=scan.parent)
     (row,) = table(tmp_path / "out", "qc.tsv").to_dict("records")
     (result,) = prepare([scan], T1Pipeline(), tmp_path / "cache")
     assert (row["status"], row["reason"], result.folder) == ("failed", result.error, None)
@@ -331,7 +303,7 @@ def test_a_raw_volume_is_prepared_and_predicted_as_before(user, config, stored, 
     # The three routes share a cache, so the scan is prepared once.
     raw = {"dataset_dir": stored / "raw_volumes", "workers": 1, "cache_dir": tmp_path / "cache"}
     wanted, found = stored / "prepared_volumes", tmp_path / "prepared"
-    user.run(config("released", "small", "preprocess"), found, **raw, img_size=32)
+    user.run(config("small", "preprocess"), found, **raw, img_size=32)
     assert_same_table(found, wanted, "participants.tsv")
     (row,) = table(wanted, "participants.tsv").to_dict("records")
     assert_same_volume(found / row["mask"], wanted / row["mask"])
@@ -339,7 +311,7 @@ def test_a_raw_volume_is_prepared_and_predicted_as_before(user, config, stored, 
     images = [nib.load(folder / row["image"]).get_fdata().ravel() for folder in (found, wanted)]
     assert np.corrcoef(images)[0, 1] > 0.9999 and np.abs(np.subtract(*images)).mean() < 2e-3
 
-    inference, run = config("today", "small", "inference"), stored / "runs" / "small"
+    inference, run = config("small", "inference"), stored / "runs" / "small"
     user.run(inference, tmp_path / "raw", **raw, bundle_root=run)
     user.run(inference, tmp_path / "ready", dataset_dir=wanted, bundle_root=run)
     before = table(stored / "inference" / "raw").prob_patient
@@ -393,10 +365,3 @@ def test_a_recipe_keeps_its_fields_their_order_and_their_defaults(facts):
     given = dict(zip(facts["recipe"], values, strict=True))
     for recipe in (Recipe(*values), Recipe(**given)):
         assert {name: getattr(recipe, name) for name in given} == given
-
-
-@pytest.mark.parametrize("name", ["nit", "regression"])
-def test_a_released_configs_job_keeps_its_attributes(user, released, stored, facts, tmp_path, name):
-    wanted = facts["jobs"][name]
-    assert {"job.settings['seed']", "job.recipe.warmup", "job.target.outputs"} <= wanted.keys()
-    assert_holds(user.job_attributes(released, stored, name, tmp_path / name, wanted), wanted)

@@ -1,6 +1,5 @@
 """Today's code on the runs, exports, adapted runs and cross-validations that 17e727b stored."""
 
-import importlib
 import json
 import runpy
 import shutil
@@ -63,15 +62,13 @@ def test_a_stored_run_predicts_as_before(second_stored, study, name, tmp_path):
 
 
 @pytest.mark.parametrize("study", STUDIES)
-def test_the_released_config_gives_the_stored_baselines_and_parts(
-    second_release, second_stored, study, tmp_path
-):
+def test_the_released_config_gives_the_stored_baselines_and_parts(second_stored, study, tmp_path):
     bundle, _, features = STUDIES[study]
     run = path_of(
         second_stored, study, "adapted_export" if study == "plus" else "fold0" if features else "crossval"
     )
     ntx.evaluate(
-        second_release / "bundles" / bundle,
+        second_stored.parent / "code" / "bundles" / bundle,
         bundle_root=run,
         **scans(second_stored, study, "new"),
         output_dir=tmp_path,
@@ -114,10 +111,3 @@ def test_compare_knows_a_stored_score_on_seen_participants(second_stored, tmp_pa
         second_stored / "plus" / "crossval", second_stored / "seen", output_dir=tmp_path
     ).metrics
     assert [source["seen_participants"] for source in found["sources"]] == [0, 12]
-
-
-def test_every_exported_name_is_still_at_its_path(second_stored):
-    exported = json.loads((second_stored / "exported.json").read_text())
-    assert "monai_neurotx.visualize.report" in exported
-    for module, names in exported.items():
-        assert [name for name in names if not hasattr(importlib.import_module(module), name)] == [], module

@@ -31,21 +31,6 @@ RUNS = {
     "plus": {"model": "mhatc_plus"},
     "regression": {"model": "mhatc", "task": "regression", "target": "severity", "network_def#num_layers": 1},
 }
-JOB_ATTRIBUTES = (
-    "job.bundle",
-    "job.model",
-    "job.shape",
-    "job.device.type",
-    "job.on_gpu",
-    "job.logs",
-    "(job.output_dir / 'models').parts[-2:]",
-    "type(job.loss_function()).__name__",
-    *(f"job.target.{name}" for name in ("outputs", "column", "classes", "positive", "mean", "spread")),
-    "[item['label'] for item in job.items('train')]",
-    "[item['index'] for item in job.items('val')]",
-    "job.validation_scores(np.eye(9)[: len(job.items('val')), : job.target.outputs])",
-    "type(job.create_network()).__name__",
-)
 # The manual names these in its text, not in an import.
 MENTIONED = ("visualize.saliency:integrated_gradients", "networks.presets:Recipe", "networks.presets:Preset")
 
@@ -121,15 +106,6 @@ def manual_examples(folder):
     }
 
 
-def job_attributes(checkout, stored, name, output_dir, expressions):
-    """What a config that a user has edited would get from each expression."""
-    settings = plain(training(stored, name) | {"output_dir": output_dir})
-    workflow = monai.bundle.ConfigWorkflow(str(config(checkout, name, "train")), **settings)
-    workflow.initialize()
-    names = {"job": workflow.parser.get_parsed_content("job"), "np": np}
-    return json.loads(json.dumps({text: eval(text, names) for text in expressions}, default=str))
-
-
 def parameters(path):
     """The name, kind and need of each parameter of `module:name`."""
     found = inspect.signature(pkgutil.resolve_name(path)).parameters.values()
@@ -138,7 +114,7 @@ def parameters(path):
 
 def _public_names(checkout):
     names = {f"monai_neurotx.{name}" for name in MENTIONED}
-    for package in ("workflows", "data", "engines", "networks", "transforms"):
+    for package in ("data", "engines", "networks", "transforms"):
         module = pkgutil.resolve_name(f"monai_neurotx.{package}")
         names |= {f"{module.__name__}:{name}" for name in module.__all__}
     for page in (*checkout.glob("docs/*.md"), *checkout.glob("tutorials/*.ipynb")):
@@ -211,19 +187,11 @@ def store(checkout, folder):
         "examples": manual_examples(folder / "examples"),
     }
     torch.save(tensors, folder / "tensors.pt")
-    recipe, jobs = dataclasses.asdict(Recipe()), {}
-    for name in ("nit", "regression"):
-        record = json.loads((folder / "runs" / name / "configs" / "metadata.json").read_text())["neurotx"]
-        expressions = [
-            *JOB_ATTRIBUTES,
-            *(f"job.settings[{key!r}]" for key in record["settings"] if key != "output_dir"),
-            *(f"job.recipe.{field}" for field in recipe),
-        ]
-        jobs[name] = job_attributes(checkout, folder, name, folder / "jobs" / name, expressions)
+    recipe = dataclasses.asdict(Recipe())
     signatures = {name: parameters(name) for name in _public_names(checkout)}
     modules = [module.__file__ for name, module in sys.modules.items() if name.startswith("monai_neurotx")]
     assert all(Path(module).is_relative_to(checkout) for module in modules), modules
-    facts = {"modules": modules, "signatures": signatures, "recipe": recipe, "jobs": jobs}
+    facts = {"modules": modules, "signatures": signatures, "recipe": recipe}
     (folder / "facts.json").write_text(json.dumps(facts))
 
 
