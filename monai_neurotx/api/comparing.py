@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 from typing import Any
 
-from monai_neurotx.api.keywords import PathLike
 from monai_neurotx.api.outputs import Output
+from monai_neurotx.api.request import PathLike
 from monai_neurotx.utils.errors import InputError, refuse, unknown_name
 from monai_neurotx.utils.files import read_json
 from monai_neurotx.utils.settings import Settings

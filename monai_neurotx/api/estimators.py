@@ -1,11 +1,13 @@
 """The presets as scikit-learn estimators."""
 
 import contextlib
+import hashlib
 import io
 import os
 import tempfile
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, make_dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,41 +19,36 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
 from monai_neurotx.api.files import as_cohort
-from monai_neurotx.api.keywords import PathLike
 from monai_neurotx.api.outputs import TrainedRun
-from monai_neurotx.api.request import open_config
+from monai_neurotx.api.request import PathLike, open_config
 from monai_neurotx.data.layouts.participants import bids_participant
 from monai_neurotx.modalities import MODALITIES, Modality
 from monai_neurotx.networks.presets import PRESETS
 from monai_neurotx.runs.output import refuse_taken
-from monai_neurotx.utils.errors import InputError, some, unknown_name, unwrapped
+from monai_neurotx.utils.errors import InputError, refuse, some, unknown_name, unwrapped
 from monai_neurotx.utils.files import atomic
+from monai_neurotx.utils.settings import SETTINGS
 
 TARGET = "target"
-_OF_PREDICTING = ("device", "workers", "cache_dir", "preprocess")
-# These need a table or a test split, which are the caller's.
+_OF_PREDICTING = ("device", "workers", "cache_dir", "preprocess", "allow")
+# These choose the scans, the labels or a test split, which are the caller's.
 _NOT_FOR_ESTIMATORS = (
     *("dataset_dir", "participants", "output_dir", "resume", "files", "select", "target", "task", "features"),
-    *("splits", "folds", "hold_out", "fold", "permutations", "permutation", "group_by", "covariates"),
-    *("classes", "fit_on", "trial"),
+    *("splits", "folds", "hold_out", "fold", "permutations", "permutation", "group_by", "classes", "trial"),
+    *("inputs", "atlases"),
+)
+_ARGUMENTS = [
+    name
+    for name in ("model", *SETTINGS)
+    if "train" in SETTINGS[name].jobs and name not in _NOT_FOR_ESTIMATORS
+]
+_Arguments: Any = make_dataclass(
+    "_Arguments", [(name, Any, None) for name in dict.fromkeys(_ARGUMENTS)], eq=False, repr=False
 )
 
 
 @dataclass(eq=False, repr=False)
-class _ScanEstimator(BaseEstimator):
-    model: str | None = None
-    epochs: int | None = None
-    batch_size: int | None = None
-    learning_rate: float | None = None
-    weight_decay: float | None = None
-    augment: bool | None = None
-    seed: int | None = None
-    backbone: PathLike | None = None
-    preprocess: str | None = None
-    atlas: PathLike | None = None
-    device: str | None = None
-    workers: int | None = None
-    cache_dir: PathLike | None = None
+class _ScanEstimator(_Arguments, BaseEstimator):
     settings: Mapping[str, Any] | None = None
     verbose: bool = False
 
@@ -61,14 +58,8 @@ class _ScanEstimator(BaseEstimator):
         return tags
 
     def _given(self) -> dict[str, Any]:
-        named = {
-            name: value
-            for name, value in self.get_params(deep=False).items()
-            if name not in ("settings", "verbose")
-        }
-        given = {name: value for name, value in named.items() if value is not None} | dict(
-            self.settings or {}
-        )
+        given = {name: getattr(self, name) for name in _ARGUMENTS if getattr(self, name) is not None}
+        given |= self.settings or {}
         if refused := [name for name in _NOT_FOR_ESTIMATORS if name in given]:
             raise InputError(f"An estimator takes no {refused[0]}. Use monai_neurotx.train or crossval.")
         return given
@@ -101,60 +92,64 @@ class _ScanEstimator(BaseEstimator):
                     "(time, regions), and volumes as (X, Y, Z)."
                 )
             else:
-                files = [
-                    kind.write_array(np.asarray(scan, np.float32), Path(folder, f"scan-{n}"))
-                    for n, scan in enumerate(scans)
-                ]
+                files, known = [], dict[str, Path]()
+                for scan in (np.asarray(scan, np.float32) for scan in scans):
+                    digest = hashlib.sha256(scan.tobytes()).hexdigest()
+                    if digest not in known:
+                        known[digest] = kind.write_array(scan, Path(folder, f"scan-{len(known)}"))
+                    files.append(known[digest])
                 yield files, dict(kind.array_settings), Path(folder)
 
     def _fit(self, X: Any, labels: Sequence[str], groups: Any, task: str) -> Self:
-        scans = _listed(X)
+        scans, columns = _listed(X)
         check_consistent_length(scans, labels, groups)
         kind = self._kind(scans[0])
         with self._files(scans, kind) as (files, settings, folder):
             # A participant's sessions must not be parted between training and validation.
             people = [bids_participant(Path(file.name)) or f"scan-{n}" for n, file in enumerate(files)]
-            columns: dict[str, Any] = {"participant_id": people, TARGET: labels}
+            columns |= {"participant_id": people, TARGET: labels}
             if groups is not None:
-                columns["group"], settings["group_by"] = (
-                    [f"group-{n}" for n in pd.factorize(np.asarray(groups))[0]],
-                    "group",
-                )
+                columns["given_group"] = [f"group-{n}" for n in pd.factorize(np.asarray(groups))[0]]
+                settings["group_by"] = "given_group"
+            if len(set(zip(files, labels, strict=True))) > len(set(files)):
+                raise InputError("A scan is given twice, with different labels. Keep one.")
             settings |= {
                 "model": None if "pretrained" in self._given() else kind.recommended,
                 **self._given(),
             }
-            settings |= as_cohort(files, folder, columns) | {
+            settings |= _each_once(files, folder, columns) | {
                 "target": TARGET,
                 "task": task,
                 "output_dir": folder / "run",
             }
-            config = open_config(kind.bundle, "train", settings)
-            config.settings = replace(config.settings, tested=False)
-            read = [scan.label for scan in config.component("cohort").study.cohort.scans]
-            if misread := sorted(set(labels) - set(read)):
+            config = open_config(kind.bundle, "train", settings, tested=False)
+            read, counts = config.component("cohort").study.cohort.scans, Counter(files)
+            misread = sorted(set(labels) - {scan.label for scan in read})
+            if misread:
                 raise InputError(
                     f"The labels {some(misread)} read as missing, or as another class. Rename them."
                 )
+            for scan in read:  # as in a bootstrap sample
+                scan.weight = counts[scan.source] * len(read) / len(files)
             run = config.run()
             # As bytes, the run goes wherever the estimator is copied or pickled, and leaves no folder behind.
-            kept = (
-                path
-                for path in run.rglob("*")
-                if path.is_file() and path.name != "last.pt" and path.parent.name != "logs"
-            )
-            self.bundle_, self.files_ = (
-                kind.bundle,
-                {path.relative_to(run).as_posix(): path.read_bytes() for path in kept},
-            )
+            kept = [path for path in run.rglob("*") if path.is_file() and path.parent.name != "logs"]
+            self.bundle_ = kind.bundle
+            self.files_ = {p.relative_to(run).as_posix(): p.read_bytes() for p in kept if p.name != "last.pt"}
         return self
 
     def _predictions(self, X: Any) -> pd.DataFrame:
         check_is_fitted(self)
-        with self._files(_listed(X), MODALITIES[self.bundle_]) as (files, settings, folder):
+        scans, columns = _listed(X)
+        with self._files(scans, MODALITIES[self.bundle_]) as (files, settings, folder):
             settings |= {name: value for name, value in self._given().items() if name in _OF_PREDICTING}
-            unique, places = np.unique([str(file) for file in files], return_inverse=True)
-            return self.save(folder / "run").predict(unique.tolist(), **settings).iloc[places]
+            cohort = _each_once(files, folder, columns)
+            table = self.save(folder / "run").predict(cohort.pop("dataset_dir"), **cohort, **settings)
+            withheld = table.dropna(subset="withheld")
+            refuse(
+                [f"{row.image} is withheld: {row.withheld}" for row in withheld.itertuples()], "Broken scans"
+            )
+            return table.iloc[pd.factorize(np.array(files))[0]]
 
     def save(self, path: PathLike) -> TrainedRun:
         """Write the fitted model into the new folder `path`, as an ordinary run. Return that run."""
@@ -173,24 +168,35 @@ def _is_path(scan: Any) -> bool:
     return isinstance(scan, str | os.PathLike)
 
 
-def _listed(X: Any) -> list[Any]:
-    """A table with one column, as a `ColumnTransformer` hands on, stands for that column."""
+def _listed(X: Any) -> tuple[list[Any], dict[str, Any]]:
+    """The scans, and any further columns. In a DataFrame, the paths are in `image` or the only column."""
     if _is_path(X) or not len(X):
         raise InputError("Give a list of scans that is not empty: paths, or arrays.")
-    return list(np.asarray(X)[:, 0] if getattr(X, "shape", ())[1:] == (1,) else X)
+    if isinstance(X, pd.DataFrame) and "image" in X:
+        return X["image"].tolist(), X.drop(columns="image").astype("string").fillna("n/a").to_dict("list")
+    return list(np.asarray(X)[:, 0] if getattr(X, "shape", ())[1:] == (1,) else X), {}
+
+
+def _each_once(files: list[Path], folder: Path, columns: dict[str, Any]) -> dict[str, Any]:
+    """`as_cohort`, with the first row of a scan that is given several times."""
+    first = np.flatnonzero(~pd.Index(files).duplicated())
+    chosen = {name: [values[row] for row in first] for name, values in columns.items()}
+    return as_cohort([files[row] for row in first], folder, chosen)
 
 
 class ScanClassifier(ClassifierMixin, _ScanEstimator):
     """Classifies brain scans with a preset, as a scikit-learn estimator.
 
     `X` is a list of paths, or of arrays: time series as `(time, regions)`, or prepared volumes as `(X, Y, Z)`
-    in RAS order. `fit` learns from all of them, and keeps a tenth for choosing the epoch.
+    in RAS order. For `harmonise`, `covariates` or `fit_on`, it is a DataFrame with those columns, and the
+    paths in `image`. `fit` learns from all scans, and keeps a tenth for choosing the epoch. A scan that is
+    given twice counts twice.
+
+    Each setting of `train` is an argument, unless it chooses scans, labels or splits. None leaves it unset.
 
     Args:
         model: a preset. By default, the one that is recommended for these scans.
-        epochs, batch_size, learning_rate, weight_decay, augment, seed, backbone, preprocess, atlas, device,
-            workers, cache_dir: the settings of `train`. None leaves one unset.
-        settings: its other settings, and overrides such as `{"network_def#num_layers": 2}`.
+        settings: overrides, such as `{"network_def#num_layers": 2}`.
         verbose: print what `train` prints.
 
     Example:

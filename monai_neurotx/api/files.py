@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from monai_neurotx.api.keywords import PathLike
+from monai_neurotx.api.request import PathLike
 from monai_neurotx.utils.errors import InputError, refuse
 
 

@@ -4,34 +4,54 @@ Each takes a bundle, by its name or as the folder of an edited copy, and the job
 are MONAI's overrides, as in `**{"network_def#num_layers": 3}`. Bad input raises `InputError`.
 """
 
+import inspect
 from collections.abc import Callable
-from typing import Any, Unpack
+from typing import Any, TypeVar
 
-from monai_neurotx.api import keywords
 from monai_neurotx.api.outputs import Embeddings, Output, PooledRuns, Predictions, Results, TrainedRun
-from monai_neurotx.api.request import Bundle, open_config
+from monai_neurotx.api.request import PathLike, open_config
 from monai_neurotx.utils.errors import unwrapped
+from monai_neurotx.utils.settings import LEARNING, SETTINGS, Settings
+
+Job = TypeVar("Job", bound=Callable[..., Any])
+JOBS: dict[str, Callable[..., Any]] = {}
 
 
-def check(bundle: Bundle, /, **settings: Unpack[keywords.TrainSettings]) -> None:
-    """List the problems of a cohort, without training. It takes the settings of train.
+def _job(function: Job) -> Job:
+    """Make it a command, and list its settings in its signature, for `help` and for completion."""
+    jobs = LEARNING if function.__name__ == "check" else [function.__name__]
+    signature = inspect.signature(function)
+    bundle, overrides = signature.parameters.values()
+    keywords = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=getattr(Settings, name))
+        for name, setting in SETTINGS.items()
+        if set(jobs) & set(setting.jobs)
+    ]
+    vars(function)["__signature__"] = signature.replace(parameters=[bundle, *keywords, overrides])
+    JOBS[function.__name__] = function
+    return function
+
+
+@_job
+def check(bundle: PathLike, /, **settings: Any) -> None:
+    """List the problems of a cohort, without training. It takes the settings of train or crossval.
 
     Args:
         bundle: `"minit"` for T1w volumes, `"mhatc"` for time series, `"multimodal"` for several inputs, or
             the folder of an edited bundle.
         settings: at least `dataset_dir`. The cohort is printed, and its problems raise one `InputError`.
     """
-    config = open_config(bundle, "train", settings)
+    job = "crossval" if {"repeats", "train_config"} & set(settings) else "train"
+    config = open_config(bundle, job, settings)
 
     from monai_neurotx.workflows.check import run_check
-    from monai_neurotx.workflows.steps.preflight import check_training
 
     with unwrapped():
-        check_training(config)
-        run_check(config.settings)
+        run_check(config)
 
 
-def preprocess(bundle: Bundle, /, **settings: Unpack[keywords.PreprocessSettings]) -> Output:
+@_job
+def preprocess(bundle: PathLike, /, **settings: Any) -> Output:
     """Turn raw scans into a dataset that is ready to train on, with QC.
 
     Args:
@@ -44,7 +64,8 @@ def preprocess(bundle: Bundle, /, **settings: Unpack[keywords.PreprocessSettings
     return Output(open_config(bundle, "preprocess", settings).run())
 
 
-def train(bundle: Bundle, /, **settings: Unpack[keywords.TrainSettings]) -> TrainedRun:
+@_job
+def train(bundle: PathLike, /, **settings: Any) -> TrainedRun:
     """Train a network, and score it on test participants.
 
     Args:
@@ -69,7 +90,8 @@ def train(bundle: Bundle, /, **settings: Unpack[keywords.TrainSettings]) -> Trai
     return TrainedRun(open_config(bundle, "train", settings).run())
 
 
-def evaluate(bundle: Bundle, /, **settings: Unpack[keywords.EvaluateSettings]) -> Results:
+@_job
+def evaluate(bundle: PathLike, /, **settings: Any) -> Results:
     """Score a run on labelled scans.
 
     Args:
@@ -82,7 +104,8 @@ def evaluate(bundle: Bundle, /, **settings: Unpack[keywords.EvaluateSettings]) -
     return Results(open_config(bundle, "evaluate", settings).run())
 
 
-def inference(bundle: Bundle, /, **settings: Unpack[keywords.InferenceSettings]) -> Predictions:
+@_job
+def inference(bundle: PathLike, /, **settings: Any) -> Predictions:
     """Predict for a folder of scans, or for one scan.
 
     Args:
@@ -95,7 +118,8 @@ def inference(bundle: Bundle, /, **settings: Unpack[keywords.InferenceSettings])
     return Predictions(open_config(bundle, "inference", settings).run())
 
 
-def embed(bundle: Bundle, /, **settings: Unpack[keywords.EmbedSettings]) -> Embeddings:
+@_job
+def embed(bundle: PathLike, /, **settings: Any) -> Embeddings:
     """Write each scan's features, for your own statistics. It needs no run and no labels.
 
     Args:
@@ -108,7 +132,8 @@ def embed(bundle: Bundle, /, **settings: Unpack[keywords.EmbedSettings]) -> Embe
     return Embeddings(open_config(bundle, "embed", settings).run())
 
 
-def saliency(bundle: Bundle, /, **settings: Unpack[keywords.SaliencySettings]) -> Output:
+@_job
+def saliency(bundle: PathLike, /, **settings: Any) -> Output:
     """Show what a run uses in each scan and group.
 
     Args:
@@ -121,7 +146,8 @@ def saliency(bundle: Bundle, /, **settings: Unpack[keywords.SaliencySettings]) -
     return Output(open_config(bundle, "saliency", settings).run())
 
 
-def crossval(bundle: Bundle, /, **settings: Unpack[keywords.CrossvalSettings]) -> PooledRuns:
+@_job
+def crossval(bundle: PathLike, /, **settings: Any) -> PooledRuns:
     """Train a run for each fold, and pool the scores.
 
     Args:
@@ -134,7 +160,8 @@ def crossval(bundle: Bundle, /, **settings: Unpack[keywords.CrossvalSettings]) -
     return PooledRuns(open_config(bundle, "crossval", settings).run())
 
 
-def adapt(bundle: Bundle, /, **settings: Unpack[keywords.AdaptSettings]) -> TrainedRun:
+@_job
+def adapt(bundle: PathLike, /, **settings: Any) -> TrainedRun:
     """Correct a run for a new site, from its scans and any labels.
 
     Args:
@@ -147,7 +174,8 @@ def adapt(bundle: Bundle, /, **settings: Unpack[keywords.AdaptSettings]) -> Trai
     return TrainedRun(open_config(bundle, "adapt", settings).run())
 
 
-def export(bundle: Bundle, /, **settings: Unpack[keywords.ExportSettings]) -> TrainedRun:
+@_job
+def export(bundle: PathLike, /, **settings: Any) -> TrainedRun:
     """Copy a run or a cross-validation for sharing, with nothing about any participant.
 
     Args:
@@ -158,9 +186,3 @@ def export(bundle: Bundle, /, **settings: Unpack[keywords.ExportSettings]) -> Tr
         The copy, which predicts as its source does.
     """
     return TrainedRun(open_config(bundle, "export", settings).run())
-
-
-JOBS: dict[str, Callable[..., Any]] = {
-    job.__name__: job
-    for job in (check, preprocess, train, evaluate, inference, embed, saliency, crossval, adapt, export)
-}

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from monai_neurotx.api.files import as_cohort
-from monai_neurotx.api.keywords import PathLike
-from monai_neurotx.api.request import open_config
+from monai_neurotx.api.request import PathLike, open_config
+from monai_neurotx.utils.configs import bundle_of
 from monai_neurotx.utils.errors import InputError, refuse, unwrapped
 from monai_neurotx.utils.files import is_crossval, read_json, safe_name
 
@@ -93,11 +93,9 @@ class TrainedRun(Results):
         from monai_neurotx.runs.model import restore_model
 
         record = self._run.record
-        if record.harmonised:
-            raise InputError(
-                "A harmonised run needs each scan's site, so it is no plain module. Use predict."
-            )
-        return restore_model(self._run, self.network).module() if record.features else self.network
+        if record.harmonised or record.inputs:
+            raise InputError(f"This run also needs {record.lacks}, so it is no plain module. Use predict.")
+        return restore_model(self._run, self.network).module()
 
     @property
     def inputs(self) -> dict[str, "TrainedRun"]:
@@ -142,7 +140,7 @@ class TrainedRun(Results):
     def _job(self, job: str, scans: Any, settings: dict[str, Any]) -> Iterator[tuple["Config", Path]]:
         """The job's config for these scans, and a temporary folder."""
         method = "predict" if job == "inference" else job
-        run, own = self._run, self._run.path / "configs" / f"{job}.json"
+        run, stored = self._run, self._run.path / "configs" / f"{job}.json"
         if run.record.inputs and not isinstance(scans, str | os.PathLike):
             raise InputError(
                 f"A multimodal run's {method} takes the folder that holds all inputs, not a list."
@@ -157,9 +155,8 @@ class TrainedRun(Results):
                 name for name in ("bundle_root", *fixed, "output_dir", "overwrite") if name in settings
             ]:
                 raise InputError(f"{method} takes no {taken[0]}. Use monai_neurotx.{job}.")
-            # Version 0.1 stored the shipped config, never an edited one.
-            bundle = run.path if own.is_file() and "config" in read_json(own) else run.bundle
-            yield open_config(bundle, job, {"bundle_root": run.path, **fixed, **settings}), Path(folder)
+            bundle = run.path if stored.is_file() and bundle_of(read_json(stored)) else run.bundle
+            yield open_config(bundle, job, {"bundle_root": self.path, **fixed, **settings}), Path(folder)
 
 
 class _Folds(dict[Any, TrainedRun]):

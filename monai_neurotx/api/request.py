@@ -1,6 +1,5 @@
 """From a job's keyword arguments to its config. Mistakes are found before torch is imported."""
 
-import hashlib
 import os
 import re
 import sys
@@ -10,18 +9,18 @@ from typing import TYPE_CHECKING, Any
 
 from monai_neurotx.utils.configs import bundle_of, check_storable, shipped_bundles
 from monai_neurotx.utils.errors import InputError, refuse, unknown_name
-from monai_neurotx.utils.files import read_json, write_text
+from monai_neurotx.utils.files import json_digest, read_json
 from monai_neurotx.utils.settings import SETTINGS, convert, default_cache_dir, settings_in, unknown_setting
 from monai_neurotx.utils.startup import importing
 
 if TYPE_CHECKING:
     from monai_neurotx.bundle.config import Config
 
-Bundle = str | os.PathLike[str]
+PathLike = str | os.PathLike[str]
 TABLES = ("participants", "splits")
 
 
-def config_file(bundle: Bundle, job: str) -> Path:
+def config_file(bundle: PathLike, job: str) -> Path:
     """`bundle` is the name of a shipped bundle, or the folder of an edited one."""
     shipped = shipped_bundles()
     folder = shipped[bundle] if isinstance(bundle, str) and bundle in shipped else Path(bundle).expanduser()
@@ -29,12 +28,13 @@ def config_file(bundle: Bundle, job: str) -> Path:
         raise InputError(unknown_name("bundle", str(bundle), shipped))
     if not (path := folder / "configs" / f"{job}.json").is_file() or not bundle_of(read_json(path)):
         raise InputError(
-            f"{folder} has no configs/{job}.json of monai_neurotx. `neurotx bundles` copies them."
+            f"{folder} has no configs/{job}.json of monai_neurotx. `neurotx bundles` copies them. To "
+            "apply a run, give its bundle's name, and the run as bundle_root."
         )
     return path
 
 
-def open_config(bundle: Bundle, job: str, given: Mapping[str, Any]) -> "Config":
+def open_config(bundle: PathLike, job: str, given: Mapping[str, Any], tested: bool = True) -> "Config":
     """`given` holds settings, and overrides under ids such as `network_def#num_layers`."""
     path = config_file(bundle, job)
     content = read_json(path)
@@ -67,8 +67,9 @@ def open_config(bundle: Bundle, job: str, given: Mapping[str, Any]) -> "Config":
 
     if str(root := path.parents[1].absolute()) not in sys.path and (root / "scripts").is_dir():
         sys.path.insert(1, str(root))  # as MONAI does, for a bundle's own code
-    overrides = {name: value for name, value in given.items() if name not in known}
-    return Config.open(path, str(bundle_of(content)), job).set(settings, overrides)
+    # A grid from NumPy gives its own kind of numbers, which JSON does not hold.
+    overrides = {k: v.item() if hasattr(v, "item") else v for k, v in given.items() if k not in known}
+    return Config.open(path, str(bundle_of(content)), job, tested=tested).set(settings, overrides)
 
 
 def _check_id(config: Mapping[str, Any], name: str) -> None:
@@ -95,8 +96,8 @@ def _is_frame(value: Any) -> bool:
 
 def _save_frame(name: str, settings: Mapping[str, Any]) -> Path:
     """Write a DataFrame into the cache as a table. Its `image` paths are relative to `dataset_dir`."""
-    from monai_neurotx.data.study.cohort import is_missing
-    from monai_neurotx.io.tables import ID_COLUMNS, column_key
+    from monai_neurotx.data.phenotypes.cells import is_missing
+    from monai_neurotx.io.tables import ID_COLUMNS, column_key, write_table
 
     frame = settings[name]
     if not any(column_key(str(column)) in ID_COLUMNS for column in frame.columns):
@@ -107,8 +108,9 @@ def _save_frame(name: str, settings: Mapping[str, Any]) -> Path:
     if root := convert("dataset_dir", settings.get("dataset_dir")):
         for column in (column for column in frame.columns if column_key(str(column)) == "image"):
             frame[column] = frame[column].map(lambda p: p if is_missing(str(p)) else root / str(p), "ignore")
-    text = frame.to_csv(sep="\t", index=False, na_rep="n/a", lineterminator="\n")
+    cells = frame.astype("string").fillna("n/a")
+    rows = [dict(zip(map(str, frame.columns), row, strict=True)) for row in cells.itertuples(index=False)]
     cache = convert("cache_dir", settings.get("cache_dir")) or default_cache_dir()
-    path = cache / "tables" / f"{name}-{hashlib.sha256(text.encode()).hexdigest()[:16]}.tsv"
-    write_text(path, text)
+    path = cache / "tables" / f"{name}-{json_digest(rows)[:16]}.tsv"
+    write_table(path, rows)
     return path

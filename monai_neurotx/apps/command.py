@@ -111,11 +111,13 @@ def _overview() -> Parser:
 
 
 def _options(command: str, bundle: str) -> Parser:
-    config = read_json(config_file(bundle, "train" if command == "check" else command))
+    config: dict[str, Any] = {}
+    for job in ("crossval", "train") if command == "check" else [command]:
+        config |= read_json(config_file(bundle, job))
     parser = Parser(
         f"{command} {bundle.replace('%', '%%')} [--setting value ...]",
         COMMANDS[command],
-        epilog=config.get("_desc_"),
+        epilog=None if command == "check" else config.get("_desc_"),
     )
     return parser.add_settings({name: SETTINGS[name] for name in settings_in(config)}, config)
 

@@ -1,86 +1,107 @@
 """The config that a job runs from: its settings, its components and the bundle around it."""
 
 import copy
-import gc
+import inspect
 import json
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, Self, TypeVar
 
 from fire.parser import DefaultParseValue
 from monai.bundle import ConfigParser, ConfigWorkflow
 from monai.utils import ensure_tuple
 
 from monai_neurotx.bundle.wiring import bundle_files
-from monai_neurotx.modalities import kind_of
+from monai_neurotx.modalities import Modality, kind_of
+from monai_neurotx.networks.incomplete import guarded, unguarded
 from monai_neurotx.runs.locating import located
 from monai_neurotx.runs.run import Run
-from monai_neurotx.utils.configs import bundle_of, protect, unprotect, with_hashes
+from monai_neurotx.utils.configs import bundle_of, laid_over, protect, unprotect, with_hashes
 from monai_neurotx.utils.errors import InputError, input_error, refuse, unknown_name, unwrapped
 from monai_neurotx.utils.files import read_json
 from monai_neurotx.utils.settings import SETTINGS, Settings, settings_in, unknown_setting
-from monai_neurotx.utils.stopping import monai_command_line, stop_quickly
+from monai_neurotx.utils.stopping import monai_command_line, stop_plainly_under_monai
 
+T = TypeVar("T")
 HANDLE = "neurotx_config"  # the name of a `Config` among its parser's globals
 _MONAI_KEYS = {"bundle_root", "finalize", "save_execute_config", "execute_config"}
+_JOB_IDS = ("config", "settings", "output", "cohort", "imports", "initialize", "training", "run", "finalize")
+_COHORT_ARGUMENTS = ("study", "target", "permutations")
 # Names of columns and classes are plain text, even when they look like MONAI's expressions.
 _ALWAYS_TEXT = (
-    "target",
-    "positive_class",
-    "hold_out",
-    "fold",
-    "select",
-    "fit_on",
-    "classes",
-    "tune",
-    "group_by",
-    "harmonise",
-    "harmonize",
-    "covariates",
+    *("target", "positive_class", "hold_out", "fold", "select", "fit_on", "classes", "tune", "group_by"),
+    *("harmonise", "harmonize", "covariates"),
 )
 
 
+@dataclass(eq=False, repr=False)
 class Config:
-    """One job's config, with its overrides. `folder` is where its file lies, if it came from one."""
+    """One job's config, with its overrides.
 
-    def __init__(
-        self,
-        parser: ConfigParser,
-        bundle: str,
-        job: str,
-        folder: Path | None,
-        command_line: Sequence[str] = (),
-    ) -> None:
-        self.parser, self.bundle, self.job, self.folder = parser, bundle, job, folder
-        self.kind = kind_of(bundle)
-        self.command_line = command_line  # only MONAI's own, which cuts some settings short
-        self.shipped = bundle_files(self.kind)[f"{job}.json"]
+    Args:
+        folder: where its file lies, if it came from one.
+        tested: false for a training whose caller scores it, and which therefore keeps no test split.
+        command_line: only MONAI's own, which cuts some settings short.
+    """
+
+    parser: ConfigParser
+    bundle: str
+    job: str
+    folder: Path | None
+    tested: bool = True
+    command_line: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        self.parser.globals[HANDLE] = self
 
     @staticmethod
-    def open(path: Path, bundle: str, job: str, content: dict[str, Any] | None = None) -> "Config":
+    def open(
+        path: Path, bundle: str, job: str, content: dict[str, Any] | None = None, tested: bool = True
+    ) -> "Config":
         """Read the config in `path`, unless its `content` is given."""
         parser = ConfigParser()
         parser.read_config(content or [path])
         if path.with_name("metadata.json").is_file():
             parser.read_meta([path.with_name("metadata.json")])
-        config = parser.globals[HANDLE] = Config(parser, bundle, job, path.parent.absolute())
-        return config
+        return Config(parser, bundle, job, path.parent.absolute(), tested)
 
-    def set(self, settings: Mapping[str, Any], overrides: Mapping[str, Any] | None = None) -> "Config":
+    @property
+    def kind(self) -> type[Modality]:
+        return kind_of(self.bundle)
+
+    @cached_property
+    def shipped(self) -> dict[str, Any]:
+        return bundle_files(self.kind)[f"{self.job}.json"]
+
+    def set(self, settings: Mapping[str, Any], overrides: Mapping[str, Any] | None = None) -> Self:
         """Before it runs: `settings` stay as they are given, and `overrides` are read as MONAI reads them."""
         for name, value in {**protect(dict(settings)), **(overrides or {})}.items():
             self.parser.set(value, name)  # which adds what an outline in crossval.json lacks
         return self
 
+    def with_cohort(self, **arguments: Any) -> Self:
+        """Before it runs: give these arguments, such as a prepared `study`, to its `TrainingCohort`."""
+        return self.set({}, {f"cohort::{name}": value for name, value in arguments.items()})
+
     def again(self, **settings: Any) -> "Config":
         """The same config with none of its components built, and with these settings."""
-        parser = ConfigParser(copy.deepcopy(self.parser.get()))
-        config = parser.globals[HANDLE] = Config(parser, self.bundle, self.job, self.folder)
-        return config.set(self.settings.own() | settings)
+        content = self.parser.get()
+        parser = ConfigParser(self.raw() | {"_meta_": content.get("_meta_", {})})
+        given = {name: value for name, value in content["cohort"].items() if name in _COHORT_ARGUMENTS}
+        config = replace(self, parser=parser, command_line=())
+        return config.set(self.settings.own() | settings).with_cohort(**given)
+
+    def with_edits_of(self, outer: "Config") -> Self:
+        """Before it runs: take on the parts that a cross-validation or a multimodal job has filled in."""
+        content, edits = self.parser.get(), outer.raw()
+        content["imports"] = list(dict.fromkeys([*content.get("imports", []), *edits.get("imports", [])]))
+        parts = {name: edit for name, edit in edits.items() if name not in (*SETTINGS, *_JOB_IDS, "_desc_")}
+        self.parser.set(laid_over(content, parts))
+        return self
 
     def run(self) -> Path:
         """Run it in this process, and return the folder that it wrote."""
@@ -90,8 +111,10 @@ class Config:
         return next(result for result in results if isinstance(result, Path))
 
     def component(self, name: str) -> Any:
+        """None if the config lacks it, as a multimodal training lacks a network."""
         try:
-            return self.parser.get_parsed_content(name)
+            with unwrapped():
+                return self.parser.get_parsed_content(name) if self.parser.get(name) else None
         except (RuntimeError, ModuleNotFoundError) as error:
             wrong = isinstance(error.__cause__, TypeError | ValueError) and not input_error(error)
             if wrong and str(error).startswith("Failed to instantiate component"):
@@ -104,7 +127,13 @@ class Config:
             raise
 
     def raw(self) -> dict[str, Any]:
-        return copy.deepcopy({key: value for key, value in self.parser.get().items() if key != "_meta_"})
+        """A copy of its content, as a file would hold it."""
+        content = {key: value for key, value in self.parser.get().items() if key != "_meta_"}
+        if "cohort" in content:
+            content["cohort"] = {k: v for k, v in content["cohort"].items() if k not in _COHORT_ARGUMENTS}
+        if isinstance(content.get("network_def"), dict):
+            content["network_def"] = unguarded(content["network_def"])
+        return copy.deepcopy(content)
 
     def given(self) -> dict[str, Any]:
         """The job's settings as the config has them."""
@@ -112,34 +141,30 @@ class Config:
 
     @cached_property
     def settings(self) -> Settings:
-        given = self.given()
-        unknown = [unknown_setting(name, given) for name in self._strangers()]
-        refuse([*unknown, *self._unused_ids()], "Unknown settings")
+        given, content = self.given(), self.raw()
+        unknown = [unknown_setting(name, given) for name in self._strangers(content)]
+        refuse([*unknown, *self._unused_ids(content)], "Unknown settings")
         settings = self.kind.complete(Settings.read(self.bundle, self.job, located(given)))
         # A run's own configs need no bundle_root.
         if settings.bundle_root == Path.cwd() and self.folder and Run.find(self.folder.parent):
-            return replace(settings, bundle_root=self.folder.parent)
-        return settings
+            settings = replace(settings, bundle_root=self.folder.parent)
+        return replace(settings, tested=self.tested)
 
-    def _strangers(self) -> list[str]:
-        content = self.parser.get()
+    def _strangers(self, content: dict[str, Any]) -> list[str]:
         known = {*self.shipped, *_MONAI_KEYS, *re.findall(r"[@%](\w+)", json.dumps(content, default=str))}
         others = [name for name in content if name not in known and name[0] != "_"]
-        if self.kind.wiring.has_inputs:  # which has no components for an edit to reach
-            return others
         if self.job == "crossval":  # it hands them on to train.json, which checks them
             return [name for name in others if name in SETTINGS]
         return [name for name in others if not isinstance(unprotect(content[name]), dict)]
 
-    def _unused_ids(self) -> list[str]:
+    def _unused_ids(self, content: dict[str, Any]) -> list[str]:
         """A part of `train`, `validate` or `test` that nothing refers to would have no effect."""
-        content = self.parser.get()
         references = re.findall(r"[@%]([\w#:]+)", json.dumps(content, default=str))
         used = {name for reference in references for name in re.split("#|::", reference)}
         return [
             unknown_name("id", f"{part}#{name}", [f"{part}#{key}" for key in self.shipped[part]])
             for part in ("train", "validate", "test")
-            if self.job != "crossval" and part in self.shipped and isinstance(content.get(part), dict)
+            if "network" in self.shipped and part in self.shipped and isinstance(content.get(part), dict)
             for name in content[part]
             if name not in {*self.shipped[part], *used} and name[0] != "_"
         ]
@@ -154,14 +179,14 @@ class Config:
 
     def bundle_file(self, name: str) -> Any:
         """Another file of the bundle: the one beside this config, which may be edited, or the shipped."""
-        if self.folder and (path := self.folder / name).is_file():
+        path = self.folder and self.folder / name
+        if path and path.is_file():
             if path.suffix != ".json":
                 return path.read_text(encoding="utf-8")
             content = read_json(path)
             # A lone config may lie among other projects' files.
-            if (bundle_of(content) == self.bundle) or (
-                name == "metadata.json" and "monai_neurotx" in str(content)
-            ):
+            is_metadata = name == "metadata.json" and "monai_neurotx" in str(content)
+            if is_metadata or bundle_of(content) == self.bundle:
                 return content
         return bundle_files(self.kind)[name]
 
@@ -175,21 +200,42 @@ def _as_typed(name: str, value: str, command_line: Sequence[str]) -> str | None:
     return next((text for text in typed if DefaultParseValue(text) == value and "#" not in value), None)
 
 
+def _caller(kind: type[T]) -> T | None:
+    """The object of this class whose method is evaluating the config. MONAI gives a component no handle."""
+    frame = inspect.currentframe()
+    while frame and not isinstance(frame.f_locals.get("self"), kind):
+        frame = frame.f_back
+    return frame.f_locals["self"] if frame else None
+
+
 def running_config(namespace: Mapping[str, Any], bundle: str, job: str) -> Config:
     """The config whose expressions have this `namespace`.
 
-    A run must store its config as edited, and refuse a mistyped setting, but MONAI gives a component no
-    handle on its parser. Our own launchers put one into the namespace. Under MONAI's, the parser is the one
-    whose table of components is in it.
-
+    A run must store its config as edited, and refuse a mistyped setting, so a job needs the config's text.
     `bundle` and `job` name the config, such as `minit` and `train`.
     """
     if HANDLE in namespace:
         return namespace[HANDLE]
-    alive = [item for item in gc.get_objects() if issubclass(type(item), ConfigParser | ConfigWorkflow)]
-    tables = {id(value) for value in namespace.values()}
-    parsers = (item for item in alive if isinstance(item, ConfigParser) and "ref_resolver" in vars(item))
-    parser = next(item for item in parsers if id(item.ref_resolver.resolved_content) in tables)
-    folders = [item.config_root_path.absolute() for item in alive if vars(item).get("parser") is parser]
-    stop_quickly()  # only now, since it hides the parser from `get_objects`
-    return Config(parser, bundle, job, folders[0] if folders else None, monai_command_line())
+    parser, workflow = _caller(ConfigParser), _caller(ConfigWorkflow)
+    assert parser is not None
+    folder = workflow.config_root_path.absolute() if workflow and workflow.parser is parser else None
+    return Config(parser, bundle, job, folder, command_line=monai_command_line())
+
+
+def initialize() -> None:
+    """A config's first step, which needs no data.
+
+    In MONAI's workflow of a run, it makes `network_def` the trained model, or else a module that refuses.
+    """
+    stop_plainly_under_monai()
+    workflow = _caller(ConfigWorkflow)
+    if workflow is None or workflow.parser is not _caller(ConfigParser) or "config" not in workflow.parser:
+        return
+    parser = workflow.parser
+    run = Run.find(workflow.config_root_path.parent)
+    if run and run.record.lacks and not run.record.inputs:  # as a run from before version 0.4 does not say
+        parser["network_def"] = guarded(parser["network_def"], run.record.lacks)
+        parser.parse(reset=True)
+    config = parser.get_parsed_content("config")
+    if config.job in ("inference", "evaluate") and not monai_command_line():
+        config.component("cohort").trained(config.component("network_def"))

@@ -10,7 +10,7 @@ GRADIENT_SETTINGS = (*RECIPE_SETTINGS, "pretrained", "amp", "compile", "accumula
 
 
 def refuse_gradient_settings(settings: Settings, model: str, others: Iterable[str] = ()) -> None:
-    given = [name for name in GRADIENT_SETTINGS if getattr(settings, name) != getattr(Settings, name)]
+    given = settings.changed(GRADIENT_SETTINGS)
     if unused := [*given, *others]:
         raise InputError(
             f"{model} is fitted by ridge regression, with no gradient descent. Leave {some(unused)} unset."

@@ -1,24 +1,63 @@
 """Holding a multimodal study's presets, settings and splits to its inputs, before any long work."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
 from monai_neurotx.bundle.backbone import check_backbone, choose_backbone, has_backbone
-from monai_neurotx.bundle.gradient_settings import refuse_gradient_settings
+from monai_neurotx.bundle.gradient_settings import GRADIENT_SETTINGS, refuse_gradient_settings
 from monai_neurotx.data.phenotypes.target import Target
 from monai_neurotx.data.study.batches import check_fold
 from monai_neurotx.data.study.cohort import Cohort, Scan
 from monai_neurotx.data.study.splits import split_participants
 from monai_neurotx.data.study.visits import having
 from monai_neurotx.modalities import Modality
-from monai_neurotx.modalities.multimodal.modality import Multimodal
+from monai_neurotx.modalities.multimodal.inputs import Input
 from monai_neurotx.networks.presets import PRESETS
+from monai_neurotx.runs.inputs import input_folder
+from monai_neurotx.runs.pretrained import Pretrained, source_run
+from monai_neurotx.runs.run import Run
 from monai_neurotx.utils.errors import InputError
 from monai_neurotx.utils.settings import Settings
 
+_OF_THE_WHOLE = ("features", "permutations", "permutation")
+_OF_EPOCHS = (*GRADIENT_SETTINGS, "freeze_encoder", "tune", "trials")
 
-def multimodal(modality: Modality) -> Multimodal:
-    assert isinstance(modality, Multimodal)
-    return modality
+
+def _sources(pretrained: Path | None, inputs: Mapping[str, Input]) -> dict[str, Pretrained]:
+    """A multimodal run starts the inputs of the same names, and any other run those of its kind."""
+    if pretrained is None:
+        return {}
+    whole, sources = Run.find(pretrained), {}
+    for name, each in inputs.items():
+        path = input_folder(pretrained, name) if whole and whole.record.inputs else pretrained
+        run = source_run(path)
+        if each.modality and path.exists() and (run.bundle if run else "minit") == each.modality.bundle:
+            source = Pretrained.open(path, each.modality.bundle)
+            if PRESETS[source.model].recipe.epochs and each.suits(source.model):
+                sources[name] = source
+    if not sources:
+        raise InputError(f"{pretrained} holds no trained network that suits any of these inputs.")
+    return sources
+
+
+def input_settings(settings: Settings, modality: Modality) -> dict[str, dict[str, Any]]:
+    """For the training of each input that has scans. Those of gradient descent go to the ones with epochs."""
+    sources, chosen = _sources(settings.pretrained, modality.inputs), {}
+    for name, model in modality.models({name: source.model for name, source in sources.items()}).items():
+        unused = _OF_THE_WHOLE if PRESETS[model].recipe.epochs else (*_OF_THE_WHOLE, *_OF_EPOCHS)
+        chosen[name] = (
+            settings.own()
+            | dict.fromkeys(unused)
+            | {
+                "model": model,
+                "atlas": modality.inputs[name].atlas,
+                "backbone": settings.backbone if has_backbone(model) else None,
+                "pretrained": sources[name].path if name in sources else None,
+                "freeze_encoder": settings.freeze_encoder and (name in sources or not sources),
+            }
+        )
+    return chosen
 
 
 def _in(scans: Sequence[Scan], plan: Mapping[str, str], *splits: str) -> list[Scan]:
@@ -41,9 +80,11 @@ def check_inputs(
     target: Target,
     plans: Mapping[str, dict[str, str]],
 ) -> None:
-    inputs, models = multimodal(modality).inputs, multimodal(modality).models().values()
+    inputs, models = modality.inputs, [each["model"] for each in input_settings(settings, modality).values()]
     if not any(PRESETS[model].recipe.epochs for model in models):
-        refuse_gradient_settings(settings, "Every input's model")
+        refuse_gradient_settings(
+            settings, "Every input's model", settings.changed(("tune", "trials", "freeze_encoder"))
+        )
     if settings.backbone and not any(map(has_backbone, models)):
         raise InputError("None of the inputs' presets has a backbone. Leave backbone unset.")
     for backbone in {choose_backbone(settings.backbone, own, None) for own in models if has_backbone(own)}:

@@ -19,6 +19,7 @@ from monai_neurotx.members.restoring import trainable
 from monai_neurotx.modalities import kind_of
 from monai_neurotx.networks import create_network, list_networks
 from monai_neurotx.networks.arguments import default_arguments
+from monai_neurotx.networks.incomplete import bare
 from monai_neurotx.networks.presets import PRESETS, Recipe
 from monai_neurotx.runs.pretrained import Pretrained
 from monai_neurotx.runs.run import Run
@@ -57,7 +58,7 @@ class ChosenPreset:
         self.name = self._choose()
         self.backbone = choose_backbone(settings.backbone, self.name, self.pretrained)
         earlier = Run.find(settings.output_dir) if settings.output_dir and settings.resume else None
-        self.resumed = earlier if earlier and (earlier.finished or earlier.has_checkpoint) else None
+        self.resumed = earlier if earlier and earlier.is_begun else None
         self.recipe = self._recipe(recipe or {}, paper)
         self.definition: dict[str, Any] | None = None  # what `create_network` built, as a config
 
@@ -73,11 +74,11 @@ class ChosenPreset:
 
     def _recipe(self, changes: Mapping[str, Any], paper: bool) -> Recipe:
         preset = PRESETS[self.name]
-        # Ours needs its own input scaling, which earlier weights and the runs of version 0.1 do not have.
+        # Ours needs its own input scaling, which the weights of the paper's recipe do not have.
         unscaled = (
             self.pretrained and not preset.recipe.arguments.items() <= self.pretrained.arguments.items()
         )
-        paper = paper or bool(unscaled or (self.resumed and "preset" not in self.resumed.train_config))
+        paper = paper or bool(unscaled or (self.resumed and self.resumed.train_config["preset"]["paper"]))
         usual = (preset.paper if paper else None) or preset.recipe
         if not usual.epochs:
             refuse_gradient_settings(self.settings, self.name, changes)
@@ -85,7 +86,7 @@ class ChosenPreset:
         unknown = [name for name in changes if name not in asdict(usual)]
         refuse([unknown_name("field of a recipe", name, asdict(usual)) for name in unknown], "Unknown fields")
         # A resumed run keeps its recipe, whatever a later release would choose.
-        kept = self.resumed.train_config.get("preset", {}).get("recipe", {}) if self.resumed else {}
+        kept = self.resumed.train_config["preset"]["recipe"] if self.resumed else {}
         given = {
             name: value for name in RECIPE_SETTINGS if (value := getattr(self.settings, name)) is not None
         }
@@ -126,7 +127,7 @@ class ChosenPreset:
     def ready(self, network: nn.Module, preprocessing: Any) -> nn.Module:
         """`network` on its device, with any pretrained weights or its statistics of the training scans."""
         cohort, source, device = self.cohort, self.pretrained, join(self.settings.device)
-        subjects = cohort.subjects(preprocessing, "train")
+        network, subjects = bare(network), cohort.subjects(preprocessing, "train")
         if self.recipe.batch_size < idist.get_world_size():
             raise InputError(
                 f"batch_size is the total, so it must be at least {idist.get_world_size()}, "

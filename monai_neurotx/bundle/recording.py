@@ -10,21 +10,173 @@ from torch import nn
 
 from monai_neurotx.bundle.config import Config
 from monai_neurotx.bundle.gradient_settings import RECIPE_SETTINGS, refuse_gradient_settings
-from monai_neurotx.bundle.preset import CREATE, ChosenPreset
-from monai_neurotx.bundle.training_cohort import TrainingCohort
+from monai_neurotx.bundle.input_checks import input_settings
+from monai_neurotx.bundle.preset import CREATE
+from monai_neurotx.bundle.study import Study
+from monai_neurotx.data.cache import digest_of
 from monai_neurotx.data.phenotypes.codebook import wording_of
 from monai_neurotx.data.study.batches import describe_batches
 from monai_neurotx.networks.arguments import default_arguments
 from monai_neurotx.networks.export import onnx_options
+from monai_neurotx.networks.incomplete import bare
 from monai_neurotx.networks.presets import PRESETS
 from monai_neurotx.runs import recording
-from monai_neurotx.runs.resuming import check_tables, check_unchanged, edits
-from monai_neurotx.runs.run import TABLE, Run
-from monai_neurotx.utils.configs import SHIPPED, check_storable, protect
+from monai_neurotx.runs.pretrained import source_run
+from monai_neurotx.runs.resuming import MAY_CHANGE, check_unchanged
+from monai_neurotx.runs.run import TABLE, WEIGHTS, Run
+from monai_neurotx.runs.seen_participants import UNSEEN
+from monai_neurotx.utils.configs import check_storable, leaves, protect
 from monai_neurotx.utils.errors import InputError
-from monai_neurotx.utils.files import as_json, copy_file
+from monai_neurotx.utils.files import as_json, copy_file, json_digest
+from monai_neurotx.utils.settings import Settings
 
-WIRING = ("preprocessing", "train", "validate", "test")
+Json = dict[str, Any]
+PARTS = ("preset", "network_def", "preprocessing", "train", "validate", "test")  # that a user may edit
+
+
+def used_inputs(settings: Settings, study: Study) -> Json:
+    """A digest of each thing beside the scans and labels that a result depends on, under its plural name."""
+    scans = study.cohort.scans
+    usual = study.covariates.with_usual(study.cohort, study.target.column)
+    values: dict[str, list[Any]] = {
+        "ages, sexes or sites": [(usual.of(scan), scan.site) for scan in scans],
+        "sites for harmonise": [scan.batch for scan in scans],
+        "groups": [scan.group for scan in scans],
+        "participants for fit_on": [scan.fitted for scan in scans],
+        "sessions": [(scan.session, scan.years) for scan in scans],
+    }
+    used = {
+        name: json_digest(sorted(str([scan.key, value]) for scan, value in zip(scans, column, strict=True)))
+        for name, column in values.items()
+    }
+    weights = settings.pretrained
+    files: dict[str, list[Any]] = {
+        "atlases": [settings.atlas, *(each.atlas for each in study.modality.inputs.values())],
+        "atlas_labels": [settings.atlas_labels],
+        "pretrained weights": sorted(weights.glob(f"**/{WEIGHTS}")) or [weights] if weights else [],
+    }
+    for name, paths in files.items():
+        used[name] = json_digest([digest_of(path) for path in paths if path])
+    return used | {"covariates or features": study.digest()}
+
+
+def job_key(config: Config, study: Study, *more: Any) -> str:
+    """A digest of the settings, edits and scans that a trial or a permutation depends on."""
+    settings, raw = config.settings.own(), config.raw()
+    described = [
+        {name: value for name, value in settings.items() if name not in MAY_CHANGE and value is not None},
+        {name: raw.get(name) for name in PARTS},
+        sorted([s.key, s.label, s.site, s.group, s.digests[0]] for s in study.cohort.scans),
+    ]
+    return json_digest([*described, *more])[:16]
+
+
+def record_training(config: Config, folder: Path) -> Run:
+    """Write all that is known of the run before it trains. Once any of it is trained, refuse any change."""
+    cohort, settings = config.component("cohort"), config.settings
+    study, modality, scans = cohort.study, cohort.study.modality, cohort.study.cohort.scans
+    train = config.raw() | protect(settings.own())
+    record = _describe_inputs(config) if modality.inputs else _describe_network(config, train)
+    train = as_json(train | {"output_dir": None, "resume": False})
+    learnt, tested = cohort.scans("train", "val"), cohort.scans("test")
+    source = settings.pretrained and source_run(settings.pretrained)
+    inherited = (
+        [row | {"split": "pretraining"} for row in source.rows if row["split"] not in UNSEEN]
+        if source
+        else []
+    )
+    run = recording.new_run(
+        folder,
+        bundle=config.bundle,
+        target=cohort.target.stored(),
+        shape=cohort.shape,
+        facts=modality.facts(scans),
+        preprocessing=modality.record(),
+        dataset_dir=study.cohort.root.resolve(),
+        abide=study.cohort.is_abide,
+        wording=wording_of(
+            study.cohort, study.target, [*study.covariates.columns, settings.hold_out, settings.harmonise]
+        ),
+        found=study.cohort.found,
+        synthetic=study.synthetic,
+        used=used_inputs(settings, study),
+        features=study.features and len(study.features.columns),
+        harmonised=settings.harmonise
+        and describe_batches(settings.harmonise, study.covariates, learnt, tested),
+        from_export=(source and not source.knows_its_participants) or None,
+        **record,
+    )
+    earlier = Run.find(folder)
+    if earlier and earlier.is_begun:
+        check_unchanged(earlier, run, train, recording.cohort_rows(scans, study.plans[cohort.fold]))
+        return earlier
+    files = {
+        name: config.bundle_file(name)
+        for name in ("metadata.json", "logging.conf", *recording.APPLYING, "export.json")
+    }
+    if not modality.inputs:
+        files["onnx.json"] = {"use_trace": True, "converter_kwargs": onnx_options(modality.free_axes)}
+    recording.write_configs(run, files, train, modality.input_format(cohort.shape))
+    recording.write_cohort(run, scans, study.plans[cohort.fold], inherited)
+    modality.keep(folder / "configs")
+    if settings.participants and settings.participants.is_relative_to(settings.cache):
+        copy_file(settings.participants, folder / TABLE)
+    return run
+
+
+def _describe_inputs(config: Config) -> Json:
+    modality = config.component("cohort").study.modality
+    chosen, inputs = input_settings(config.settings, modality), {}
+    for name, each in modality.inputs.items():
+        about = {"columns": each.tables.columns} if each.tables else {"model": chosen[name]["model"]}
+        inputs[name] = {"kind": each.kind, "source": each.source, **about}
+    return {
+        "model": modality.default_model,
+        "settings": config.settings.own(),
+        "inputs": inputs,
+        "edits": _edits(config, config.raw(), PARTS),
+    }
+
+
+def _describe_network(config: Config, train: Json) -> Json:
+    """Its entries in the record. It also spells out the network and the recipe in `train`."""
+    network, preset = bare(config.component("network_def")), config.component("preset")
+    definition = preset.definition or _resolved_definition(config)
+    check_storable("preprocessing", train["preprocessing"])
+    recipe = asdict(preset.recipe) if preset.recipe.epochs else {}
+    chosen = {name: recipe.pop(name, None) for name in RECIPE_SETTINGS} | {"model": preset.name}
+    if "backbone" in config.settings.names:
+        chosen["backbone"] = preset.backbone
+    train |= protect(chosen) | {"network_def": _defaults(definition, network) | definition}
+    train["preset"]["recipe"] = recipe
+    if not preset.recipe.epochs:
+        refuse_gradient_settings(config.settings, preset.name, _edits(config, train, ("train", "validate")))
+    # An edit may have put something else in the place of a setting.
+    chosen |= {name: None for name in RECIPE_SETTINGS if f"recipe.{name}" not in str(train["train"])}
+    if "sampler" not in str(train["train"]["dataloader"]):
+        chosen["batch_size"] = None
+    return {
+        "model": definition["name"] if definition["_target_"] == CREATE else type(network).__name__,
+        "parameters": sum(weight.numel() for weight in network.parameters()),
+        "settings": config.settings.own() | chosen | ({} if preset.recipe.epochs else {"epochs": 0}),
+        "edits": _edits(config, train, ("preprocessing", "train", "validate", "test")),
+    }
+
+
+def _edits(config: Config, train: Json, parts: tuple[str, ...]) -> Json:
+    """The values in these parts of `train` that are not the shipped ones, by their ids."""
+    shipped = ConfigParser(as_json(config.shipped))
+    shipped.resolve_macro_and_relative_ids()
+    usual = dict(leaves(shipped.get()))
+    found = leaves(as_json({part: train[part] for part in parts if part in train}))
+    return {name: value for name, value in found if name and usual.get(name, ...) != value}
+
+
+def _resolved_definition(config: Config) -> Json:
+    definition = config.raw()["network_def"]
+    if not isinstance(definition, dict):
+        raise InputError("network_def must be a component with a _target_, so that the run can rebuild it.")
+    return _resolved(config, "network_def", definition)
 
 
 def _resolved(config: Config, name: str, content: Any) -> Any:
@@ -41,108 +193,9 @@ def _resolved(config: Config, name: str, content: Any) -> Any:
         return content
 
 
-def _network_def(config: Config, preset: ChosenPreset) -> dict[str, Any]:
-    if preset.definition:
-        return preset.definition
-    if not isinstance(content := config.parser["network_def"], dict):
-        raise InputError("network_def must be a component with a _target_, so that the run can rebuild it.")
-    return _resolved(config, "network_def", content)
-
-
-def _defaults(definition: dict[str, Any], network: nn.Module) -> dict[str, Any]:
+def _defaults(definition: Json, network: nn.Module) -> Json:
     """Unless a function built the network, whose arguments need not be those of the class."""
     if definition["_target_"] == CREATE:
         return default_arguments(type(network)) | dict(PRESETS[definition["name"]].arguments)
     is_class = str(definition["_target_"]).rpartition(".")[2] == type(network).__name__
     return default_arguments(type(network)) if is_class else {}
-
-
-def record_training(config: Config, cohort: TrainingCohort, preset: ChosenPreset, folder: Path) -> Run:
-    """Write all that is known of the run before it trains. With a checkpoint there, refuse any change."""
-    study, network, raw = cohort.study, config.component("network_def"), config.raw()
-    modality, scans, plan = study.modality, study.cohort.scans, study.plans[cohort.fold]
-    recipe, definition = asdict(preset.recipe), _network_def(config, preset)
-    check_storable("preprocessing", raw["preprocessing"])
-    defaults = _defaults(definition, network)
-    settings = (
-        config.settings.own() | {name: recipe.pop(name) for name in RECIPE_SETTINGS} | {"model": preset.name}
-    )
-    if not preset.recipe.epochs:
-        settings |= dict.fromkeys(RECIPE_SETTINGS)
-        recipe = {}
-    settings |= {"backbone": preset.backbone} if "backbone" in settings else {}
-    train = raw | protect(settings) | {"output_dir": None, "resume": False}
-    train["network_def"] = definition | {name: v for name, v in defaults.items() if name not in definition}
-    if "config" in train:
-        train["preset"]["recipe"] = recipe
-    train, shipped = as_json(train), ConfigParser(config.shipped)
-    shipped.resolve_macro_and_relative_ids()
-    if not preset.recipe.epochs:
-        refuse_gradient_settings(
-            config.settings, preset.name, edits(train, shipped.get(), ("train", "validate"))
-        )
-    if (earlier := Run.find(folder)) and (earlier.finished or earlier.has_checkpoint):
-        check_unchanged(earlier, train, recording.cohort_rows(scans, plan), shipped.get(), defaults)
-        check_tables(earlier, study.digest())
-        return earlier
-    # An edit may have put something else in the place of a setting.
-    replaced: dict[str, Any] = {
-        name: None for name in RECIPE_SETTINGS if f"recipe.{name}" not in str(train["train"])
-    }
-    replaced |= {} if "sampler" in str(train["train"]["dataloader"]) else {"batch_size": None}
-    replaced |= {} if preset.recipe.epochs else {"epochs": 0}
-    run = recording.new_run(
-        folder,
-        **study_record(config, cohort),
-        model=definition["name"] if definition["_target_"] == CREATE else type(network).__name__,
-        parameters=sum(weight.numel() for weight in network.parameters()),
-        settings=settings | replaced,
-        edits=edits(train, shipped.get(), WIRING),
-        from_export=True if preset.pretrained and preset.pretrained.from_export else None,
-    )
-    onnx = {"use_trace": True, "converter_kwargs": onnx_options(modality.free_axes)}
-    inherited = preset.pretrained.inherited_rows() if preset.pretrained else []
-    write_run(config, cohort, run, train, {"onnx.json": onnx}, inherited)
-    return run
-
-
-def study_record(config: Config, cohort: TrainingCohort) -> dict[str, Any]:
-    """The entries of a run's record that do not depend on its model."""
-    study, settings = cohort.study, config.settings
-    columns = [*study.covariates.columns, settings.hold_out, settings.harmonise]
-    learnt, tested = cohort.scans("train", "val"), cohort.scans("test")
-    return {
-        "bundle": config.bundle,
-        "target": cohort.target.stored(),
-        "shape": cohort.shape,
-        "facts": study.modality.facts(study.cohort.scans),
-        "preprocessing": study.modality.record(),
-        "dataset_dir": study.cohort.root.resolve(),
-        "abide": study.cohort.is_abide,
-        "wording": wording_of(study.cohort, study.target, columns),
-        "found": study.cohort.found,
-        "synthetic": study.synthetic,
-        "tables_digest": study.digest(),
-        "features": len(study.features.columns) if study.features else None,
-        "harmonised": settings.harmonise
-        and describe_batches(settings.harmonise, study.covariates, learnt, tested),
-    }
-
-
-def write_run(
-    config: Config,
-    cohort: TrainingCohort,
-    run: Run,
-    train: dict[str, Any],
-    more: dict[str, Any],
-    inherited: recording.Rows,
-) -> None:
-    """`more` are further configs by name, and `inherited` the scans that any starting weights learnt from."""
-    study, names = cohort.study, ("metadata.json", "logging.conf", *recording.APPLYING, "export.json")
-    files = {name: config.bundle_file(name) for name in names} | more
-    recording.write_configs(run, files, train, study.modality.input_format(cohort.shape))
-    recording.write_cohort(run, study.cohort.scans, study.plans[cohort.fold], inherited)
-    study.modality.keep(run.path / "configs")
-    copy_file(next(SHIPPED.glob("*/LICENSE")), run.path / "LICENSE")
-    if (table := config.settings.participants) and table.is_relative_to(config.settings.cache):
-        copy_file(table, run.path / TABLE)

@@ -9,9 +9,7 @@ from monai_neurotx.bundle.study import Study, prepare_study
 from monai_neurotx.data.items import Load, scoring_items, training_items
 from monai_neurotx.data.phenotypes.target import Target
 from monai_neurotx.data.study.cohort import Scan
-from monai_neurotx.data.study.splits import (
-    evenly,
-)
+from monai_neurotx.data.study.splits import evenly
 from monai_neurotx.engines.distributed import join, shard
 from monai_neurotx.engines.sharing import together
 from monai_neurotx.utils.errors import InputError, some
@@ -24,27 +22,39 @@ class TrainingCohort:
 
     Args:
         settings: the job's, which name the scans, the target and the splits.
+        study: one that is prepared already, which folds, trials and permutations share.
+        target: that of a multimodal model, since all of its inputs must standardise a number alike.
+        permutations: of the whole job, of which this may be one fold, for the forecast of the time.
     """
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        study: Study | None = None,
+        target: Target | None = None,
+        permutations: int = 0,
+    ) -> None:
         if bool(settings.folds or settings.hold_out) != (settings.fold is not None):
             raise InputError(
                 "To train one fold, set fold and either folds or hold_out. For all, use crossval.json."
             )
-        self.settings, self.fold = settings, settings.fold or ""
-        self.permutations = settings.permutations  # of the whole job, of which this may be one fold
+        self.settings = settings
+        self.fold = settings.fold or ""
+        self.permutations = permutations or settings.permutations
+        self._study = study
+        self._target = target
 
     @cached_property
     def study(self) -> Study:
         join(self.settings.device)
-        study = together(lambda: prepare_study(self.settings))
+        study = self._study or together(lambda: prepare_study(self.settings))
         if self.fold not in study.plans:
             raise InputError(f"fold must be one of {some(list(study.plans), 30)}, not {self.fold!r}.")
         return study
 
     @cached_property
     def target(self) -> Target:
-        return self.study.target.scaled_to(self.scans("train", "val"))
+        return self._target or self.study.target.scaled_to(self.scans("train", "val"))
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -4,13 +4,13 @@ from pathlib import Path
 from typing import Any
 
 from monai_neurotx import __version__
-from monai_neurotx.bundle.multimodal_wiring import for_inputs
 from monai_neurotx.modalities import MODALITIES, Modality
 from monai_neurotx.utils.configs import SHIPPED
 from monai_neurotx.utils.files import as_json, write_json, write_text
-from monai_neurotx.utils.settings import job_defaults
+from monai_neurotx.utils.settings import LEARNING, job_defaults
 
 Json = dict[str, Any]
+_DEVICE = "$engines.join(@settings.device)"
 _ON_GPU = "@local_device.type == 'cuda'"
 # Any other way of starting a worker, as from Python 3.14, would send it the whole cached dataset.
 _FORKS = "torch.multiprocessing.get_all_start_methods()[0] == 'fork'"
@@ -44,7 +44,11 @@ def _ours(name: str, /, **arguments: Any) -> Json:
 
 
 def _settings(kind: type[Modality], job: str) -> Json:
-    return job_defaults(kind.bundle, job) | dict(kind.wiring.settings.get(job, {}))
+    settings = job_defaults(kind.bundle, job) | dict(kind.wiring.settings.get(job, {}))
+    if kind.wiring.has_inputs:  # These stand for one kind of file, one search or one size of batch.
+        unused = ("files", "trial") if job in LEARNING else ("files", "batch_size")
+        return {name: value for name, value in settings.items() if name not in unused}
+    return settings
 
 
 def _config(kind: type[Modality], job: str, components: Json, run: str, **changes: Any) -> Json:
@@ -198,12 +202,10 @@ def _trainer(kind: type[Modality]) -> Json:
     }
 
 
-def _train(kind: type[Modality]) -> Json:
+def _training_parts(kind: type[Modality]) -> Json:
     own = kind.wiring
     kept = f"$@cohort.in_memory(@preprocessing, {own.in_memory[1]}, gib=0.25)"
-    components = {
-        "local_device": "$engines.join(@settings.device)",
-        "cohort": _ours("workflows.TrainingCohort", settings="@settings"),
+    return {
         "preset": _ours(
             "workflows.ChosenPreset", settings="@settings", cohort="@cohort", paper=False, recipe={}
         ),
@@ -218,7 +220,6 @@ def _train(kind: type[Modality]) -> Json:
         "validate": _scoring("validate::", "$@cohort.items('val')", own.batch_size, kept),
         "test": _scoring("test::", "$@cohort.items('test')", own.batch_size),
     }
-    return _config(kind, "train", components, "$workflows.run_training(@config, @cohort, @preset, @output)")
 
 
 def _outline(content: Any) -> Any:
@@ -228,20 +229,33 @@ def _outline(content: Any) -> Any:
     return {key: _outline(part) for key, part in content.items() if part and isinstance(part, dict | list)}
 
 
+def _outlined_parts(kind: type[Modality]) -> Json:
+    """For a config that hands its edits on: to each fold, or to each input's own training."""
+    parts = _outline(_training_parts(kind))
+    if kind.wiring.has_inputs:
+        del parts["preprocessing"], parts["test"], parts["train"]["handlers"]
+        parts["train"]["trainer"]["max_epochs"] = {}
+        for split in ("train", "validate"):
+            parts[split]["dataset"]["data"] = {}
+    return parts | {"preset": {"recipe": {}}}
+
+
+def _train(kind: type[Modality]) -> Json:
+    components = {"local_device": _DEVICE, "cohort": _ours("workflows.TrainingCohort", settings="@settings")}
+    components |= _outlined_parts(kind) if kind.wiring.has_inputs else _training_parts(kind)
+    return _config(kind, "train", components, "$workflows.run_training(@config, @cohort, @preset, @output)")
+
+
 def _crossval(kind: type[Modality]) -> Json:
-    train = _train(kind)
     settings = dict.fromkeys(_settings(kind, "crossval")) | {"folds": 5, "repeats": 1, "resume": True}
-    about = {"_desc_": "Settings that are null here, and parts that are empty, stay as in train.json."}
-    parts = _outline(
-        {name: train[name] for name in ("network_def", "preprocessing", "train", "validate", "test")}
-    )
-    parts["preset"] = {"recipe": {}}
-    return _config(kind, "crossval", parts, "$workflows.run_crossval(@config, @output)", **about, **settings)
+    about = "Settings that are null here, and parts that are empty, stay as in train.json."
+    run = "$workflows.run_crossval(@config, @output)"
+    return _config(kind, "crossval", _outlined_parts(kind), run, _desc_=about, **settings)
 
 
-def _applying(kind: type[Modality], job: str, name: str, components: Json) -> Json:
-    shared = {
-        "local_device": "$engines.join(@settings.device)",
+def _applying(kind: type[Modality], job: str, name: str) -> Json:
+    components: Json = {
+        "local_device": _DEVICE,
         "cohort": _ours("workflows.AppliedCohort", settings="@settings"),
         "network_def": _ours(
             "workflows.network_of", bundle=kind.bundle, bundle_root="$@settings.bundle_root"
@@ -249,9 +263,14 @@ def _applying(kind: type[Modality], job: str, name: str, components: Json) -> Js
         "preprocessing": "$workflows.preprocessing_of(@settings)",
         "network": "$workflows.with_weights(@network_def, @preprocessing, @cohort)",
     }
-    changes = {"batch_size": kind.wiring.batch_size} if components else {}
-    run = f"$workflows.run_{name}(@config, @cohort, @output)"
-    return _config(kind, job, shared | components, run, **changes)
+    if job in ("evaluate", "inference"):
+        scoring = _scoring(
+            "validate::" if job == "evaluate" else "", "$@cohort.items()", "$@cohort.batch_size"
+        )
+        scoring["evaluator"]["prepare_batch"] = "$@cohort.prepare_batch(@preprocessing)"
+        components |= {"validate": scoring} if job == "evaluate" else scoring
+    changes = {"batch_size": kind.wiring.batch_size} if "batch_size" in _settings(kind, job) else {}
+    return _config(kind, job, components, f"$workflows.run_{name}(@config, @cohort, @output)", **changes)
 
 
 def _metadata(kind: type[Modality]) -> Json:
@@ -277,25 +296,22 @@ def _metadata(kind: type[Modality]) -> Json:
 
 def bundle_files(kind: type[Modality]) -> Json:
     """The files in a bundle's `configs`, by name, as JSON or as text."""
-    scans = ("$@cohort.items()", "$@cohort.batch_size")
     files = {
         "train.json": _train(kind),
         "crossval.json": _crossval(kind),
         "preprocess.json": _config(
             kind, "preprocess", {}, "$workflows.run_preprocessing(@settings, @output)"
         ),
-        "evaluate.json": _applying(
-            kind, "evaluate", "evaluation", {"validate": _scoring("validate::", *scans)}
-        ),
-        "inference.json": _applying(kind, "inference", "inference", _scoring("", *scans)),
-        "saliency.json": _applying(kind, "saliency", "saliency", {}),
-        "adapt.json": _applying(kind, "adapt", "adaptation", {}),
-        "embed.json": _applying(kind, "embed", "embedding", {}),
+        "evaluate.json": _applying(kind, "evaluate", "evaluation"),
+        "inference.json": _applying(kind, "inference", "inference"),
+        "saliency.json": _applying(kind, "saliency", "saliency"),
+        "adapt.json": _applying(kind, "adapt", "adaptation"),
+        "embed.json": _applying(kind, "embed", "embedding"),
         "export.json": _config(kind, "export", {}, "$workflows.run_export(@settings, @output)"),
         "metadata.json": _metadata(kind),
         "logging.conf": _LOGGING,
     }
-    return as_json(for_inputs(files) if kind.wiring.has_inputs else files)
+    return as_json(files)
 
 
 def write_bundle(kind: type[Modality], folder: Path) -> None:

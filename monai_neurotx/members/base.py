@@ -108,19 +108,29 @@ class Member(ABC):
     def cache_views(self, subjects: Subjects) -> None:
         """Compute any slow views of these subjects now, shared out between the processes."""
 
+    def error_ratio(self, scan: Scan) -> float:
+        """How much more than usual a number errs for this subject, who may lack a good input."""
+        return 1.0
+
     def module(self, cache: Path | None = None) -> nn.Module:
         """As one module from `image`, and any `features`, to outputs: for engines, gradients and ONNX."""
-        return _Module(self, cache).eval()
+        return WholeModel(self, cache).eval()
 
 
-class _Module(nn.Module):
+class WholeModel(nn.Module):
+    """A member as a module. One that needs sites or several inputs finds them in the batch's `subjects`."""
+
     def __init__(self, member: Member, cache: Path | None) -> None:
         super().__init__()
-        self.member, self.cache, self.networks = member, cache, nn.ModuleList(member.networks())
+        self.member = member
+        self.cache = cache
+        self.networks = nn.ModuleList(member.networks())
 
-    def forward(self, image: Tensor, features: Tensor | None = None, scans: Sequence[Scan] = ()) -> Tensor:
-        """Only a harmonised model needs `scans`, for their sites."""
-        return self.member(Subjects(scans, cache=self.cache).with_inputs(image=image, features=features))
+    def forward(
+        self, image: Tensor, features: Tensor | None = None, subjects: Subjects | None = None
+    ) -> Tensor:
+        subjects = subjects or Subjects(cache=self.cache).with_inputs(features=features)
+        return self.member(subjects.with_inputs(image=image))
 
 
 def decisions(members: Mapping[str, Member], subjects: Subjects) -> dict[str, np.ndarray]:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from monai_neurotx.data.phenotypes.target import Target
+from monai_neurotx.data.study.cohort import Scan
 from monai_neurotx.members.base import HeldOut, Member, cross_fit
 from monai_neurotx.members.description import Fitting
 from monai_neurotx.members.ridge import Ridge
@@ -77,6 +78,9 @@ class Combination(Member):
         for member in self.members:
             member.load_state(arrays)
         return super().load_state(arrays)
+
+    def error_ratio(self, scan: Scan) -> float:
+        return float(np.mean([member.error_ratio(scan) for member in self.members]))
 
     def networks(self) -> Iterator[nn.Module]:
         return (network for member in self.members for network in member.networks())

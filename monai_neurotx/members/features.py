@@ -43,6 +43,7 @@ class TableRidge(Ridge):
             scaler = StandardScaler().fit(rows)
         mean, spread = np.nan_to_num(scaler.mean_), np.sqrt(np.nan_to_num(scaler.var_))
         spread[spread <= 1e-9 * np.abs(mean)] = np.inf  # a constant column says nothing
+        mean[np.isinf(spread)] = 0  # which may be one person's value
         own = {"columns": np.array(self.columns), "mean": mean, "spread": spread, "code_limits": limits}
         return own | raw | harmoniser.state()
 
@@ -79,12 +80,7 @@ class TableRidge(Ridge):
 
     def codes(self, rows: np.ndarray) -> np.ndarray:
         """Which numbers stand for "unknown", as -999 does, judged by the training values alone."""
-        limits = self.arrays.get("code_limits")
-        if limits is None:  # An earlier release kept only the mean and the spread.
-            mean, spread = self.arrays["mean"], np.nan_to_num(self.arrays["spread"], posinf=0)
-            low = np.where(mean > spread, (mean - 2 * spread).clip(min=0), mean - 2 * spread)
-            limits = np.array([code_limits(ends) for ends in np.column_stack([low, mean + 2 * spread])])
-        return are_codes(rows, *limits.T)
+        return are_codes(rows, *self.arrays["code_limits"].T)
 
     def distances(self, rows: np.ndarray) -> np.ndarray:
         """From the training mean, in standard deviations."""
@@ -106,12 +102,6 @@ def _unless_rare(column: np.ndarray) -> np.ndarray:
     if counts.sum() - counts.max(initial=0) >= FEWEST_VALUES:
         return column
     return np.where(np.isin(column, values[counts >= FEWEST_VALUES]), column, np.nan)
-
-
-def without_unused_means(arrays: Arrays) -> Arrays:
-    """For an export. Earlier releases kept an unused column's mean, which may be one person's value."""
-    means = {name: name.removesuffix("spread") + "mean" for name in arrays if name.split("/")[-1] == "spread"}
-    return arrays | {mean: np.where(np.isinf(arrays[name]), 0, arrays[mean]) for name, mean in means.items()}
 
 
 class WithFeatures(Stack):

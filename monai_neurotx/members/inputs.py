@@ -38,6 +38,7 @@ class Input(Member):
         self.reads_images, self.interval_widening = member.reads_images, member.interval_widening
 
     def own(self, subjects: Subjects) -> Subjects:
+        """Those of the subjects who have this input."""
         return subjects[input_key(self.name)]
 
     def fit(self, subjects: Subjects, target: Target) -> Self:
@@ -106,6 +107,9 @@ class InputStack(Combination):
 
     def number(self, scan: Scan) -> int:
         return sum(1 << k for k, member in enumerate(self.members) if member.name in scan.inputs_used)
+
+    def error_ratio(self, scan: Scan) -> float:
+        return float(self.arrays["inputs_error_ratios"][self.number(scan)])
 
     def combine(self, outputs: Tensor) -> Tensor:
         present = ~outputs[:, :, 0].isnan().numpy() & self.heeded[:, None]

@@ -22,24 +22,34 @@ from monai_neurotx.views.subjects import Subjects
 WEIGHTS = "network:"  # begins the names of a network's tensors in a state
 
 
+def _untrainable() -> HeldOut:
+    raise TypeError("To be fitted, a network's member needs the argument train.")
+
+
 class Network(Member):
     """Any module from a batch of images to outputs.
 
-    `train` must be set before `fit`. It trains the module, and returns its outputs for the validation scans.
-    `elsewhere` makes an image look as if from another scanner, for a fit that can learn to ignore that.
-
     Args:
         method: the module's method that gives the outputs.
+        train: trains the module, and returns its outputs for the validation scans. Only `fit` needs it.
+        elsewhere: makes an image look as if from another scanner, for a fit that can learn to ignore that.
     """
 
     name = "network"
     by_gradients = True  # without, its preset has no epochs, and `train` only names the validation scans
     refitted: tuple[str, ...] = ()  # tensors that `fit` makes anew, even from pretrained weights
-    train: Callable[[], HeldOut]
-    elsewhere: Callable[[Tensor], Tensor] | None = None
 
-    def __init__(self, network: Any, method: str = "__call__") -> None:
-        self.network, self.method = network, method
+    def __init__(
+        self,
+        network: Any,
+        method: str = "__call__",
+        train: Callable[[], HeldOut] = _untrainable,
+        elsewhere: Callable[[Tensor], Tensor] | None = None,
+    ) -> None:
+        self.network = network
+        self.method = method
+        self.train = train
+        self.elsewhere = elsewhere
         self.harmonised: list[Ridge] = []
 
     def ridges(self) -> list[Ridge]:

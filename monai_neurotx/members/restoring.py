@@ -1,6 +1,7 @@
 """The member that stands for a module. This is the one place that asks a network for its class."""
 
 from functools import singledispatch
+from typing import Any
 
 from torch import nn
 
@@ -39,10 +40,12 @@ def _adapted(adapted: Adapted) -> Member:
     return member.corrected_by(adapted.scale.item(), adapted.offset.cpu().numpy())
 
 
-def trainable(network: nn.Module) -> Network:
-    if not isinstance(member := member_of(network), Network):
+def trainable(network: nn.Module, **options: Any) -> Network:
+    """The member of one network, with the `options` of `Network`."""
+    kind = type(member_of(network))
+    if not issubclass(kind, Network):
         raise InputError(
             "An adapted run's config cannot train, nor can an ensemble's. Use that of its source, or for an "
             "adapted run set pretrained to it."
         )
-    return member
+    return kind(network, **options)

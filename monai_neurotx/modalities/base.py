@@ -1,14 +1,14 @@
 """What the rest of the package may ask of a kind of scan."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
 from torch import Tensor
 
-from monai_neurotx.data.study.cohort import Scan
+from monai_neurotx.data.study.cohort import Cohort, Scan
 from monai_neurotx.members.base import Member
 from monai_neurotx.members.ridge import Ridge
 from monai_neurotx.modalities.figures import Figures
@@ -82,6 +82,14 @@ class Modality(Discovery, Preparation, Views, Figures):
     @abstractmethod
     def network_arguments(self, shape: Sequence[int]) -> dict[str, Any]:
         """What sizes a preset for scans of this shape."""
+
+    def each(self, cohort: Cohort) -> Iterator[tuple[str, "Modality", Cohort]]:
+        """The name, modality and files of each input that has scans. Its cohort shares the findings."""
+        yield "", self, cohort
+
+    def models(self, pretrained: Mapping[str, str]) -> dict[str, str]:
+        """The preset of each named input that has scans, given those of any starting weights."""
+        return {}
 
     def input_format(self, shape: Sequence[int]) -> dict[str, Any]:
         """The entries of `wiring.image` that depend on the cohort."""

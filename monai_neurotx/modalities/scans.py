@@ -22,6 +22,7 @@ class Discovery(ABC):
     """Which files are scans, and whether a quick look shows them to be usable."""
 
     suffixes: ClassVar[tuple[str, ...]] = ()  # of the files that may be uploaded
+    inputs: Mapping[str, Any] = {}  # only a multimodal cohort has named ones
 
     @abstractmethod
     def find(self, folder: Path) -> list[Path]:

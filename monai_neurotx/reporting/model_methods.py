@@ -9,7 +9,7 @@ import torch
 from monai_neurotx.members.description import Fitting
 from monai_neurotx.members.network import Network
 from monai_neurotx.networks.presets import PRESETS
-from monai_neurotx.runs.inputs import combined, input_runs, restore_stacks
+from monai_neurotx.runs.inputs import input_runs
 from monai_neurotx.runs.model import restore_model
 from monai_neurotx.runs.run import Run
 
@@ -64,7 +64,7 @@ def _training(run: Run, summary: Mapping[str, Any]) -> str:
 def describe_model(run: Run, summary: Mapping[str, Any], elsewhere: Any = None) -> list[str]:
     """`elsewhere` is the modality's, which a fit was given but a run does not store."""
     with torch.random.fork_rng([]):  # building a network draws its first weights
-        model = combined(run, restore_stacks(run)) if run.record.inputs else restore_model(run, run.network())
+        model = restore_model(run)
     members = [model]
     for member in members:
         members += getattr(member, "members", [])

@@ -1,11 +1,9 @@
-"""A cross-validation's folds as one run, which the jobs that apply a run can then take like any other."""
+"""A cross-validation's folds as one run, which makes its folder a bundle like any other."""
 
-import atexit
-import shutil
-import tempfile
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
@@ -18,24 +16,10 @@ from monai_neurotx.members.combinations import join_folds
 from monai_neurotx.members.prediction_intervals import errors_of, widened
 from monai_neurotx.networks.ensemble import FoldEnsemble
 from monai_neurotx.runs import recording
-from monai_neurotx.runs.inputs import STACK, input_folder, input_run, input_runs, stack_states
-from monai_neurotx.runs.model import fold_states
-from monai_neurotx.runs.run import BASELINES, ERRORS, FEATURES, Run
-from monai_neurotx.utils.arrays import Arrays, save_arrays
-from monai_neurotx.utils.files import copy_file, is_crossval, read_json, safe_name
-
-_ORIGINS: dict[Path, Path] = {}  # the cross-validation behind each temporary run
-
-
-def as_run(folder: Path) -> Path:
-    """`folder`, or for a cross-validation, a run of its folds that lasts as long as this process."""
-    return _assemble(folder, (folder / "metrics.json").stat().st_mtime_ns) if is_crossval(folder) else folder
-
-
-def origin_of(run: Run) -> Path:
-    """The folder that the user knows this run by, which outlasts the process."""
-    own = run.path.resolve()
-    return next((_ORIGINS[path] for path in (own, *own.parents) if path in _ORIGINS), run.path)
+from monai_neurotx.runs.inputs import input_folder, input_run, input_runs
+from monai_neurotx.runs.run import BASELINES, ERRORS, WEIGHTS, Run
+from monai_neurotx.utils.arrays import Arrays
+from monai_neurotx.utils.files import is_crossval, read_json, safe_name
 
 
 def open_folds(folder: Path, bundle: str | None = None) -> dict[str, Run]:
@@ -43,69 +27,72 @@ def open_folds(folder: Path, bundle: str | None = None) -> dict[str, Run]:
     return {name: Run.open(folder / "folds" / safe_name(name), bundle) for name in names}
 
 
+def as_run(folder: Path) -> Path:
+    """`folder`. A cross-validation from before version 0.4 holds only its folds, and is joined elsewhere."""
+    if is_crossval(folder) and not Run.find(folder):
+        return Path(_joined(folder, (folder / "metrics.json").stat().st_mtime_ns).name)
+    return folder
+
+
 @cache
-def _assemble(folder: Path, changed: int) -> Path:
-    path = Path(tempfile.mkdtemp(prefix=f"{safe_name(folder.name)}-ensemble-"))
-    atexit.register(shutil.rmtree, path, ignore_errors=True)
-    _ORIGINS[path.resolve()] = folder.resolve()
-    first, *_ = folds = list(open_folds(folder).values())
-    run = _join(folds, path)
-    if not run.target.classes:
-        pooled = Scores.load(folder / "scores.json")
-        own = np.array([row.get("fitted", not first.record.settings.get("fit_on")) for row in pooled.rows])
-        errors = errors_of(pooled.truth[own], pooled.model[own, 0])
-        save_arrays(widened(errors, float(first.arrays(ERRORS).get("widening", 1))), path / ERRORS)
-    copy_file(folder / "metrics.json", path / "metrics.json")
-    return path
+def _joined(folder: Path, changed: int) -> TemporaryDirectory:
+    place = TemporaryDirectory(prefix=f"{safe_name(folder.name)}-ensemble-")
+    folds, scores = list(open_folds(folder).values()), Scores.load(folder / "scores.json")
+    write_ensemble(folds, Path(place.name), scores).finish(read_json(folder / "metrics.json"))
+    return place
 
 
-def _join(folds: list[Run], path: Path) -> Run:
-    """All but the errors and `metrics.json`. What it keeps of the training scans is the first fold's."""
-    first, scales = folds[0], [(fold.target.mean, fold.target.spread) for fold in folds]
+def write_ensemble(folds: list[Run], folder: Path, pooled: Scores | None = None) -> Run:
+    """All but `metrics.json`. What it keeps of the training scans is the first fold's."""
+    first = folds[0]
+    scales = [(fold.target.mean, fold.target.spread) for fold in folds]
     record = replace(first.record, folds=len(folds), settings=first.record.settings | {"fold": None})
-    if known := record.harmonised:  # under hold_out, each fold has estimated the one site that it lacked
-        record = replace(
-            record,
-            harmonised=known | {"sites": sorted([*known["sites"], *known["new_sites"]]), "new_sites": []},
-        )
+    if record.harmonised:  # under hold_out, each fold has estimated the one site that it lacked
+        sites = sorted([*record.harmonised["sites"], *record.harmonised["new_sites"]])
+        record = replace(record, harmonised=record.harmonised | {"sites": sites, "new_sites": []})
+    train = first.train_config
     if record.inputs:
-        run = Run(path, replace(record, facts=record.facts | {"scales": scales}))
-        recording.copy_bundle(first, run, first.train_config)
-        save_arrays(join_folds([stack_states(fold)[0] for fold in folds]), path / STACK)
-        for name, own in input_runs(first).items():
-            joined = _join([input_run(fold, name) for fold in folds], input_folder(path, name))
-            copy_file(own.path / "metrics.json", joined.path / "metrics.json")
+        record = replace(record, facts=record.facts | {"scales": scales})
+        for name, part in input_runs(first).items():
+            parts = [input_run(fold, name) for fold in folds]
+            write_ensemble(parts, input_folder(folder, name)).finish(part.metrics)
     else:
         network = FoldEnsemble([fold.network() for fold in folds], scales)
-        run = Run(path, replace(record, parameters=sum(weight.numel() for weight in network.parameters())))
-        definition = {
+        save_weights(weights_of(network), folder / WEIGHTS)
+        record = replace(record, parameters=sum(weight.numel() for weight in network.parameters()))
+        train["network_def"] = {
             "_target_": "monai_neurotx.networks.ensemble.FoldEnsemble",
-            "members": [fold.train_config["network_def"] for fold in folds],
+            "members": [fold.uncorrected_def for fold in folds],
             "scales": scales,
         }
-        recording.copy_bundle(first, run, first.train_config | {"network_def": definition})
-        save_weights(weights_of(network), path / "models" / "model.pt")
-        if states := [state for fold in folds for state in fold_states(fold)]:
-            save_arrays(join_folds(states), path / FEATURES)
-    baselines = [_on_scale(fold.arrays(BASELINES), fold.target, first.target) for fold in folds]
-    save_arrays(join_folds(baselines), path / BASELINES)
-    # Under fit_on, some were scored and never learnt from.
-    fitted = {
-        row["participant_id"] for fold in folds for row in fold.rows if row["split"] in ("train", "val")
+    run = Run(folder, record)
+    arrays = {
+        run.states_file: join_folds([state for fold in folds for state in fold.states]),
+        BASELINES: join_folds([_on_scale(fold.arrays(BASELINES), fold.target, run.target) for fold in folds]),
     }
-    learnt = [
-        row | {"split": "train" if row["participant_id"] in fitted else UNUSED}
-        if row["split"] in ("val", "test")
-        else row
-        for row in first.rows
-    ]
-    write_table(path / "cohort.tsv", learnt)
+    if pooled and not run.target.classes:
+        fitted = np.array([row.get("fitted", not record.settings["fit_on"]) for row in pooled.rows])
+        errors = errors_of(pooled.truth[fitted], pooled.model[fitted, 0])
+        arrays[ERRORS] = widened(errors, float(first.arrays(ERRORS).get("widening", 1)))
+    recording.copy_bundle(first, run, train, arrays)
+    write_table(folder / "cohort.tsv", _learnt_rows(folds))
     return run
 
 
-def _on_scale(baselines: Arrays, own: Target, wanted: Target) -> Arrays:
+def _learnt_rows(folds: list[Run]) -> recording.Rows:
+    """Some fold has learnt from everyone, except that under `fit_on` some were only scored."""
+    learnt = {row["participant_id"] for run in folds for row in run.rows if row["split"] in ("train", "val")}
+    return [
+        row | {"split": "train" if row["participant_id"] in learnt else UNUSED}
+        if row["split"] in ("val", "test")
+        else row
+        for row in folds[0].rows
+    ]
+
+
+def _on_scale(baselines: Arrays, fitted: Target, wanted: Target) -> Arrays:
     """With outputs for another fold's standardised number, so that the folds' can be averaged."""
-    factor, offset = own.spread / wanted.spread, (own.mean - wanted.mean) / wanted.spread
+    factor, offset = fitted.spread / wanted.spread, (fitted.mean - wanted.mean) / wanted.spread
     weights = {name: factor * values for name, values in baselines.items() if name.endswith("_weight")}
     biases = {name: factor * values + offset for name, values in baselines.items() if name.endswith("_bias")}
     return baselines | weights | biases

@@ -4,14 +4,12 @@ import re
 from pathlib import Path
 from typing import Any
 
-from monai_neurotx.members.features import without_unused_means
 from monai_neurotx.runs import recording
 from monai_neurotx.runs.record import Record
-from monai_neurotx.runs.run import BASELINES, FEATURES, SALIENCY, Run
-from monai_neurotx.utils.arrays import load_arrays, save_arrays
+from monai_neurotx.runs.run import BASELINES, SALIENCY, WEIGHTS, Run
 from monai_neurotx.utils.configs import leaves, unprotect
 from monai_neurotx.utils.errors import InputError
-from monai_neurotx.utils.files import copy_file, read_json, write_text
+from monai_neurotx.utils.files import copy_file, write_text
 from monai_neurotx.utils.settings import SETTINGS
 
 # Whatever is not named here stays behind, so that a new entry cannot leak.
@@ -26,6 +24,7 @@ _FIGURES = (
     *("synthetic", "shuffled_labels", "deconfounded", "scored", "participants", "too_small", "test"),
     *("intervals", "baselines", "parts", "confounds", "other_intervals", "differences", "validation"),
     *("p_value", "refit_p_value", "permutations", "covariates", "adjusted", "imbalance", "at_chance"),
+    *("within_site", "pooled_below_sites", "findings", "grouped_by"),
     *("prediction_interval", "gap_correlations", "chosen_epoch", "history", "warnings", "top_features"),
     *("inputs", "harmonisation", "reliability"),
     *("column_names", "unit", "from_export", "shuffled_within", "per_class", "repeats", "repeat_spread"),
@@ -69,7 +68,7 @@ def _check_edits(source: Run, files: dict[str, Any]) -> None:
 
 def export_run(source: Run, folder: Path) -> tuple[Run, dict[str, Any]]:
     """Write all but the model card and `metrics.json`. Return the new run, and the content of that file."""
-    summary, adaptation = _summary(read_json(source.path / "metrics.json")), source.record.adaptation
+    summary, adaptation = _summary(source.metrics), source.record.adaptation
     if adaptation:
         adaptation = summary["adaptation"] = {name: adaptation[name] for name in _ADAPTATION}
     record = Record(
@@ -87,27 +86,20 @@ def export_run(source: Run, folder: Path) -> tuple[Run, dict[str, Any]]:
             if name in ("region_names", "atlas_name", "scales")
         },
     )
-    configs = source.path / "configs"
-    files = {path.name: public_settings(read_json(path)) for path in configs.glob("[!.]*.json")}
+    files = {name: public_settings(content) for name, content in source.configs.items()}
     del files["metadata.json"]["neurotx"]
     _check_edits(source, {name: content for name, content in files.items() if name != "metadata.json"})
     run = Run(folder, record)
     recording.write_configs(run, files, files["train.json"], {})
-    for pattern in (
-        "configs/atlas*",
-        "configs/logging.conf",
-        "models/[!.]*.npz",
-        "models/model.pt",
-        "LICENSE",
-    ):
-        for path in set(source.path.glob(pattern)) - {
-            source.path / name for name in (SALIENCY, BASELINES, FEATURES)
-        }:
+    for pattern in ("configs/atlas*", "configs/logging.conf", WEIGHTS):
+        for path in source.path.glob(pattern):
             copy_file(path, folder / path.relative_to(source.path))
-    if (source.path / FEATURES).is_file():
-        save_arrays(without_unused_means(source.arrays(FEATURES)), folder / FEATURES)
-    arrays = load_arrays(source.path / BASELINES)
-    save_arrays({name: own for name, own in arrays.items() if not _GUESSES.match(name)}, folder / BASELINES)
+    names = {f"models/{path.name}" for path in source.path.glob("models/[!.]*.npz")} - {SALIENCY}
+    arrays = {name: source.arrays(name) for name in names}
+    arrays[BASELINES] = {
+        name: values for name, values in arrays[BASELINES].items() if not _GUESSES.match(name)
+    }
+    run.store(arrays)
     write_text(folder / "cohort.tsv", "participant_id\tlabel\tsplit\tdigests\n")
     return run, summary
 

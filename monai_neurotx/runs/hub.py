@@ -6,6 +6,7 @@ from pathlib import Path
 from monai_neurotx.engines.distributed import say
 from monai_neurotx.runs.vetting import DATA, READ, install, rebuild
 from monai_neurotx.utils.errors import InputError, naming
+from monai_neurotx.utils.files import safe_name, write_text
 
 SCHEME = "hf:"  # a `Path` keeps only one of the two slashes that follow
 _NAME = re.compile(r"hf://?(?P<repo>\w[\w.-]*/\w[\w.-]*)/?(@(?P<revision>\w[\w.-]*(/\w[\w.-]*)*))?", re.ASCII)
@@ -21,11 +22,19 @@ def fetch(name: str, cache: Path) -> Path:
     kept = cache / "hub" / repo
     if revision and _COMMIT.fullmatch(revision) and (kept / revision / "metrics.json").is_file():
         return kept / revision  # a commit never changes, so the hub need not be asked
-    snapshot = _download(name, repo, revision)
+    latest = kept / f".{safe_name(revision or 'main')}"  # holds the commit that this name last stood for
+    try:
+        snapshot = _download(name, repo, revision)
+    except InputError:
+        if not latest.is_file():
+            raise
+        snapshot = kept / latest.read_text()
+        say(f"The hub cannot be asked for {name}, so the copy in cache_dir is used.")
     folder, origin = kept / snapshot.name, f"hf://{repo}@{snapshot.name}"
     if not (folder / "metrics.json").is_file():
         with naming(name):
             install(folder, lambda partial: rebuild(snapshot, partial, origin))
+    write_text(latest, snapshot.name)
     say(f"Using {origin}.")
     return folder
 
@@ -39,5 +48,5 @@ def _download(name: str, repo: str, revision: str | None) -> Path:
         raise InputError(
             f"Cannot download {name} ({type(error).__name__}). Check the name and the revision. A private "
             "model needs `hf auth login`. Without a network, run the job once on a machine that has one and "
-            "shares this one's home folder."
+            "shares this one's cache_dir."
         ) from error

@@ -1,21 +1,30 @@
-"""A run's fitted model, from its network and its arrays."""
+"""A run's whole fitted model, from its networks and its arrays."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
+import numpy as np
+import torch
 from torch import nn
 
 from monai_neurotx.members.base import Member
-from monai_neurotx.members.combinations import Combination, split_folds
-from monai_neurotx.members.features import WithFeatures
+from monai_neurotx.members.combinations import Average, Combination, SiteCorrected
+from monai_neurotx.members.features import TableRidge, WithFeatures
+from monai_neurotx.members.inputs import Input, InputStack, state_of
 from monai_neurotx.members.restoring import member_of
-from monai_neurotx.runs.run import FEATURES, Run
-from monai_neurotx.utils.arrays import Arrays, load_arrays
+from monai_neurotx.runs.inputs import input_runs
+from monai_neurotx.runs.run import Run
+from monai_neurotx.utils.arrays import Arrays
 from monai_neurotx.utils.errors import InputError
 
+LEADING_FEATURES = 10
 
-def restore_model(run: Run, network: nn.Module, states: Sequence[Arrays] | None = None) -> Member:
-    """The whole model around `network`, which holds the run's weights already. `states` replace the run's."""
-    model, states = member_of(network), states or fold_states(run)
+
+def restore_model(run: Run, network: nn.Module | None = None, device: torch.device | str = "cpu") -> Member:
+    """A `network` that is given holds the run's weights already. Any other is loaded onto `device`."""
+    if run.record.inputs:
+        return _restore_stack(run, device)
+    model, states = member_of(run.network().to(device) if network is None else network), run.states
     if states and len(states) != len(list(model.networks())):
         raise InputError(f"The arrays of {run.path} join each fold's network. Leave network as it is.")
     return _with_states(model, iter(states), bool(run.record.features)) if states else model
@@ -28,25 +37,81 @@ def _with_states(member: Member, states: Iterator[Arrays], features: bool) -> Me
     return (WithFeatures(member) if features else member).load_state(next(states))
 
 
-def fold_states(run: Run) -> list[Arrays]:
-    """What each fold's model has learnt beside its network's weights, or none if that is all."""
-    return feature_states(run) or split_folds(run.arrays(FEATURES) if run.record.harmonised else {})
+def table_model(name: str, state: Arrays) -> Member:
+    """That of one input in one fold, with any correction for a site."""
+    arrays, ridge = state_of(name, state), TableRidge()
+    return (SiteCorrected(ridge) if f"{ridge.name}_scale" in arrays else ridge).load_state(arrays)
+
+
+def _in_fold(model: Member, fold: int) -> Member:
+    if isinstance(model, SiteCorrected):
+        return model.with_members([_in_fold(model.members[0], fold)])
+    return model.members[fold] if isinstance(model, Average) else model
+
+
+def _restore_stack(run: Run, device: torch.device | str) -> Member:
+    """In an ensemble, each input's run is the ensemble of that input's folds."""
+    models = {name: restore_model(part, device=device) for name, part in input_runs(run).items()}
+    stacks = []
+    for fold, state in enumerate(run.states):
+        members = [
+            Input(
+                name,
+                _in_fold(models[name], fold) if name in models else table_model(name, state),
+                run.target.outputs,
+            )
+            for name in run.record.inputs or {}
+        ]
+        stacks.append(InputStack(members).load_state(state))
+    model: Member = stacks[0]
+    if run.record.folds:
+        model = Average(stacks, torch.tensor(run.fold_scales).T[:, :, None, None])
+    adaptation = run.record.adaptation
+    if adaptation:
+        model = SiteCorrected(model).corrected_by(adaptation["scale"], np.array(adaptation["offset"]))
+    return model
 
 
 def feature_states(run: Run) -> list[Arrays]:
     """The state of `WithFeatures` in each fold, or none for a run without features."""
-    arrays = load_arrays(run.path / FEATURES) if run.record.features else {}
-    if "gains" not in arrays:
-        return split_folds(arrays)
-    # Version 2 laid the folds along a first axis, and put their numbers on the first fold's scale.
-    first_mean, first_spread = run.fold_scales[0]
-    return [
-        {name: arrays[name][fold] for name in ("mean", "spread")}
-        | {
-            "columns": arrays["columns"],
-            "stack_weights": arrays["gains"][fold],
-            "features_ridge_weight": arrays["weight"][fold] * first_spread / spread,
-            "features_ridge_bias": (arrays["bias"][fold] * first_spread + first_mean - mean) / spread,
-        }
-        for fold, (mean, spread) in enumerate(run.fold_scales)
-    ]
+    return run.states if run.record.features else []
+
+
+def _effects(run: Run, state: Arrays) -> dict[str, np.ndarray]:
+    """How far a standard deviation of each column of the tables moves one fold's outputs."""
+    if run.record.features:
+        weights = state["stack_weights"][1] * state["features_ridge_weight"]
+        return dict(zip(state["columns"].tolist(), weights.T, strict=True))
+    effects = {}
+    inputs = run.record.inputs or {}
+    tables = {index: name for index, name in enumerate(inputs) if "columns" in inputs[name]}
+    for index, name in tables.items():
+        table = state_of(name, state)
+        factor = state["inputs_weights"][-1, index] * table.get("features_ridge_scale", 1)
+        for column, weight in zip(inputs[name]["columns"], table["features_ridge_weight"].T, strict=True):
+            effects[f"{name}: {column}" if len(tables) > 1 else column] = factor * weight
+    return effects
+
+
+def leading_features(runs: Sequence[Run]) -> dict[str, Any]:
+    """For `metrics.json`: the features whose standard deviation moves these runs' outputs most.
+
+    An `effect` is in the target's unit, or in log odds of the positive class. With more classes,
+    it has no sign.
+    """
+    folds, target = [], runs[0].target
+    effects: dict[str, np.ndarray] = {}
+    for run in runs:
+        scale = run.record.adaptation["scale"] if run.record.adaptation else 1
+        for state, (_, spread) in zip(run.states, run.fold_scales, strict=False):
+            effects = _effects(run, state)
+            folds.append(scale * spread * np.array(list(effects.values())).T)
+    if not effects:
+        return {}
+    names, mean = list(effects), np.mean(folds, axis=0)
+    if target.positive:
+        effect = 2 * mean[target.classes.index(target.positive)] - mean.sum(0)
+    else:
+        effect = np.ptp(mean, axis=0) if target.classes else mean[0]
+    order = np.argsort(-np.abs(effect), kind="stable")[:LEADING_FEATURES]
+    return {"top_features": [{"name": names[k], "effect": float(effect[k])} for k in order if effect[k]]}

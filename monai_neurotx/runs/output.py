@@ -1,5 +1,6 @@
 """The folder that a job writes into, which no other job may use meanwhile."""
 
+import filecmp
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -11,10 +12,11 @@ from monai_neurotx.runs.locks import hold
 from monai_neurotx.runs.recording import FILES
 from monai_neurotx.runs.run import Run
 from monai_neurotx.utils.errors import InputError, some
-from monai_neurotx.utils.files import PARTIAL
+from monai_neurotx.utils.files import PARTIAL, copy_file, file_digest, read_json, write_json
 from monai_neurotx.utils.settings import Settings
 
 LOCK, POOLING_LOCK = ".neurotx.lock", ".neurotx-pooling.lock"
+WRITTEN = ".neurotx-written.json"  # digests of the files that users may edit, as a job wrote them
 
 
 class OutputFolder:
@@ -129,3 +131,32 @@ def check_foldable(folder: Path, resume: bool) -> None:
         refuse_taken(folder, FILES)
     elif not resume:
         raise InputError(f"{folder} already holds folds. Set resume to true, or choose another output_dir.")
+
+
+@contextmanager
+def keeping_edits(folder: Path, *names: str) -> Iterator[None]:
+    """Around writing these files again. One that the user has edited stays, with the new one beside it."""
+    ledger = folder / WRITTEN
+    written = read_json(ledger) if ledger.is_file() else {}
+    edited = {}
+    for name in names:
+        path = folder / name
+        if path.is_file() and file_digest(path) != written.get(name):
+            edited[name] = path.with_stem(f"{path.stem}.edited")
+            copy_file(path, edited[name])  # where it outlasts a kill
+    try:
+        yield
+    finally:
+        for name in names:
+            path = folder / name
+            if name in edited and filecmp.cmp(path, edited[name], shallow=False):
+                edited[name].unlink()
+                continue
+            if path.is_file():
+                written[name] = file_digest(path)
+            if name in edited:
+                new = path.replace(path.with_stem(f"{path.stem}.new"))
+                edited[name].replace(path)
+                print(f"Your edits to {path} are kept. This job's version is {new.name}.", flush=True)
+        if written:
+            write_json(ledger, written)

@@ -20,6 +20,11 @@ from monai_neurotx.utils.errors import InputError, some
 _FROM_THE_DATA = ("_target_", "name", "num_classes", "img_size", "num_regions")
 
 
+def source_run(path: Path) -> Run | None:
+    """The run that `pretrained` names. Its model.pt stands for it, so that its participants are checked."""
+    return Run.find(path.parents[1] if path.is_file() and path.parent.name == "models" else path)
+
+
 @dataclass(frozen=True)
 class Pretrained:
     """`model` is the preset whose recipe trained the weights, even if they are another network's."""
@@ -32,9 +37,8 @@ class Pretrained:
 
     @staticmethod
     def open(path: Path, bundle: str) -> "Pretrained":
-        # A run's own model.pt stands for the run, so that its participants are still checked.
-        if path.is_file() and path.parent.name == "models" and Run.find(path.parents[1]):
-            path = path.parents[1]
+        named = source_run(path)
+        path = named.path if named else path
         if path.is_file():
             try:
                 source = Pretrained(path, *read_author_checkpoint(path))
@@ -61,10 +65,6 @@ class Pretrained:
         arguments = {key: value for key, value in network.items() if key not in _FROM_THE_DATA}
         return Pretrained(path, run.record.settings["model"], arguments, weights, run)
 
-    @property
-    def from_export(self) -> bool:
-        return self.run is not None and not self.run.knows_its_participants
-
     def check_unseen(self, scans: list[Scan], test: list[Scan], dataset_dir: Path) -> None:
         splits = self.run.splits_of(scans, dataset_dir) if self.run else []
         learnt = {scan.key for scan, split in zip(scans, splits, strict=False) if split not in UNSEEN}
@@ -73,14 +73,6 @@ class Pretrained:
                 f"{self.path} learnt from {len(seen)} of this run's test participants: {some(seen)}. "
                 f"Test on others, or keep its splits with --splits {self.path / 'splits.tsv'}."
             )
-
-    def inherited_rows(self) -> list[dict[str, str]]:
-        """The scans that these weights have learnt from, for the new run to remember."""
-        return [
-            {**row, "split": "pretraining"}
-            for row in (self.run.rows if self.run else [])
-            if row["split"] not in UNSEEN
-        ]
 
     def load_into(self, network: nn.Module, target: Target, freeze: bool) -> None:
         heads = tuple(f"{name}." for name in getattr(network, "head_names", ()))

@@ -3,13 +3,13 @@
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 Json = dict[str, Any]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Record:
-    """The fields with a default are those that an earlier release, or an ordinary run, does not have."""
+    """The fields with a default are those that an ordinary run may not have."""
 
     bundle: str
     model: str
@@ -22,10 +22,10 @@ class Record:
     versions: dict[str, str]
     parameters: int | None = None
     abide: bool | None = None
-    wording: Json | None = None  # the names of the columns and classes, and the target's unit
+    wording: Json = field(default_factory=dict)  # the names of the columns and classes, and the target's unit
     found: Json = field(default_factory=dict)  # the kinds of file that were chosen and passed over
     edits: Json = field(default_factory=dict)  # of train.json, by id
-    tables_digest: str | None = None  # of the covariates and features
+    used: Json = field(default_factory=dict)  # a digest of each input beside the scans and their labels
     features: int | None = None  # the number of their columns
     inputs: Json | None = None  # of a multimodal run: each one's kind, source, and preset or columns
     harmonised: Json | None = None  # ComBat's column, sites and covariates
@@ -43,9 +43,11 @@ class Record:
         return Record(**{name: stored[name] for name in names if name in stored}, facts=facts)
 
     def to_json(self) -> Json:
-        """Under the oldest format that can hold it, so that earlier releases read as much as they can."""
-        is_new = self.features or self.adaptation or self.inputs or self.harmonised
-        version = FORMAT_VERSION if is_new else 2 if self.folds or self.exported else 1
-        optional = {each.name for each in fields(Record) if each.default is None}
-        entries = {k: v for k, v in asdict(self).items() if v is not None or k not in optional}
-        return {"format_version": version, **entries.pop("facts"), **entries}
+        entries = asdict(self)
+        return {"format_version": FORMAT_VERSION, **entries.pop("facts"), **entries}
+
+    @property
+    def lacks(self) -> str | None:
+        """What the model needs beside one scan."""
+        needs = {"each of its inputs": self.inputs, "features": self.features, "the site": self.harmonised}
+        return " and ".join(name for name, is_needed in needs.items() if is_needed) or None

@@ -1,6 +1,7 @@
 """Writing down a run before it trains: its configs, its record and its cohort."""
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -10,51 +11,40 @@ from monai_neurotx.data.checks.returning import traits_of
 from monai_neurotx.data.study.cohort import Scan
 from monai_neurotx.io.tables import write_table
 from monai_neurotx.networks.blocks.dino import revision_of
+from monai_neurotx.networks.incomplete import guarded
+from monai_neurotx.runs.pretrained import source_run
 from monai_neurotx.runs.record import Record
 from monai_neurotx.runs.results import FOR_PAPERS, RESULTS
-from monai_neurotx.runs.run import TABLE, Run
+from monai_neurotx.runs.run import SALIENCY, TABLE, Run
+from monai_neurotx.utils.arrays import Arrays
 from monai_neurotx.utils.configs import protect
-from monai_neurotx.utils.files import as_json, copy_file, read_json, write_json, write_text
+from monai_neurotx.utils.files import as_json, copy_file, write_json, write_text
 
 FILES = ("configs", "models", "inputs", "docs", "splits.tsv", "cohort.tsv", "folds", *RESULTS, *FOR_PAPERS)
 APPLYING = ("evaluate.json", "inference.json", "saliency.json", "adapt.json", "embed.json")
-LIBRARIES = (
-    "monai_neurotx",
-    "monai",
-    "torch",
-    "pytorch-ignite",
-    "numpy",
-    "scikit-learn",
-    "nilearn",
-    "simpleitk",
-)
+LIBRARIES = ("monai", "torch", "pytorch-ignite", "numpy", "scikit-learn", "nilearn", "simpleitk", "optuna")
 Rows = list[dict[str, str]]
+
+
+@cache
+def _versions() -> dict[str, str]:
+    return {"monai_neurotx": __version__} | {name: version(name) for name in LIBRARIES}
 
 
 def new_run(folder: Path, **record: Any) -> Run:
     return Run(
-        folder,
-        Record(
-            **as_json(record),
-            versions={name: version(name) for name in LIBRARIES}
-            | {"monai_neurotx": __version__}
-            | _backbone_revision(record["settings"]),
-        ),
+        folder, Record(**as_json(record), versions=_versions() | _backbone_revision(record["settings"]))
     )
 
 
 def _backbone_revision(settings: Mapping[str, Any]) -> dict[str, str]:
     """The commit of a backbone from the hub, under its name."""
-    if (backbone := settings.get("backbone")) is None or backbone == "none":
+    backbone = settings.get("backbone")
+    if backbone in (None, "none"):
         return {}
-    if path := settings.get("pretrained"):  # a run, or its models/model.pt
-        source = Run.find(path.parents[1] if path.is_file() else path)
-        return (
-            {backbone: source.record.versions[backbone]}
-            if source and backbone in source.record.versions
-            else {}
-        )
-    return {backbone: commit} if (commit := revision_of(backbone)) else {}
+    source = settings["pretrained"] and source_run(settings["pretrained"])
+    commit = source.record.versions.get(backbone) if source else revision_of(backbone)
+    return {backbone: commit} if commit else {}
 
 
 def cohort_rows(scans: Sequence[Scan], plan: Mapping[str, str]) -> Rows:
@@ -96,19 +86,20 @@ def write_configs(
         "channel_def": protect({str(k): name for k, name in enumerate(target.output_names)}),
     }
     metadata["neurotx"] = protect({"monai_neurotx": __version__, **run.record.to_json()})
-    own = {"metadata.json": metadata, "train.json": train}
-    network = {"network_def": train["network_def"]} if "network_def" in train else {}
-    own |= {name: files[name] | network for name in APPLYING if name in files}
+    network = {} if run.record.inputs else {"network_def": guarded(train["network_def"], run.record.lacks)}
+    changed = {"metadata.json": metadata, "train.json": train | network}
+    changed |= {name: files[name] | network for name in APPLYING if name in files}
     # The metadata comes first, since it marks the folder as a run.
-    for name, content in (own | dict(files) | own).items():
+    for name, content in (changed | dict(files) | changed).items():
         (write_text if isinstance(content, str) else write_json)(run.path / "configs" / name, content)
 
 
-def copy_bundle(source: Run, run: Run, train: dict[str, Any]) -> None:
-    """Give `run` the configs and arrays of `source`, with its own record and `train.json`."""
-    files = {path.name: read_json(path) for path in (source.path / "configs").glob("[!.]*.json")}
-    write_configs(run, files, train, {})
-    for pattern in ("configs/[!.]*.*", "models/[!.]*.npz", "LICENSE", TABLE):
+def copy_bundle(source: Run, run: Run, train: dict[str, Any], arrays: Mapping[str, Arrays]) -> None:
+    """Give `run` the configs and arrays of `source`, but its own record, `train.json` and these `arrays`."""
+    write_configs(run, source.configs, train, {})
+    for pattern in ("configs/[!.]*.*", "models/[!.]*.npz", TABLE):
         for path in source.path.glob(pattern):
-            if path.name not in files:
-                copy_file(path, run.path / path.relative_to(source.path))
+            name = path.relative_to(source.path).as_posix()
+            if path.suffix != ".json" and name not in (*arrays, SALIENCY):
+                copy_file(path, run.path / name)
+    run.store({name: source.arrays(name) for name in source.upgraded if name.endswith(".npz")} | dict(arrays))

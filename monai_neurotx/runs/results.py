@@ -1,27 +1,29 @@
 """The files that hold a score."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from monai_neurotx.evaluation.inputs import input_figures
 from monai_neurotx.evaluation.scores import FORMAT_VERSION, Scores
 from monai_neurotx.evaluation.sessions import changes, reliability
 from monai_neurotx.evaluation.site_prediction import site_prediction
 from monai_neurotx.io.tables import write_table
-from monai_neurotx.runs.inputs import input_weights
+from monai_neurotx.runs.model import leading_features
 from monai_neurotx.runs.run import Run
-from monai_neurotx.utils.files import read_json, write_json
+from monai_neurotx.utils.files import write_json
 
 CHANGES = "change.tsv"
 RESULTS = ("predictions.tsv", CHANGES, "scores.json", "report.html", "metrics.json")
 FOR_PAPERS = ("methods.md", "demographics.tsv", "demographics_by_split.tsv", "figures")
+EDITABLE = ("methods.md", "demographics.tsv", "docs/README.md")  # which users finish by hand
 
 
 def about(run: Run) -> dict[str, Any]:
     """What `metrics.json` says of the model itself."""
-    target, record, wording = run.target, run.record, run.record.wording or {}
+    target, record, wording = run.target, run.record, run.record.wording
     return {
         "format_version": FORMAT_VERSION,
         "model": record.model,
@@ -35,7 +37,7 @@ def about(run: Run) -> dict[str, Any]:
         "positive_class": target.positive,
         "synthetic": record.synthetic,
         "shuffled_labels": record.settings["shuffle_labels"],
-        "deconfounded": record.settings.get("deconfound", False),
+        "deconfounded": record.settings["deconfound"],
     }
 
 
@@ -64,21 +66,16 @@ def summarise(
         **scores.summary(),
         **reliability(scores.target, scores.rows, scores.model),
         **harmonisation(run, scores),
-        **({"inputs": input_figures(scores, input_weights(folds or [run]))} if run.record.inputs else {}),
+        **leading_features(folds or [run]),
+        **({"inputs": input_figures(scores, _input_weights(folds or [run]))} if run.record.inputs else {}),
         "excluded": [{"participant_id": participant, "reason": reason} for participant, reason in excluded],
     }
 
 
-def read_metrics(folder: Path) -> dict[str, Any]:
-    """`metrics.json`. `seen_participants` counts those that the model learnt from; None is unknown."""
-    saved = read_json(folder / "metrics.json")
-    if "seen_participants" not in saved:  # before version 0.3, this stood in `scored` alone
-        count = re.search(r"though it learnt from (\d+)|cannot check", saved.get("scored", ""))
-        saved["seen_participants"] = count[1] and int(count[1]) if count else 0
-        adapted = saved.get("adaptation") or {}
-        if saved["seen_participants"] is None and adapted.get("labelled"):  # an export's were not counted
-            saved["seen_participants"] = min(adapted["labelled"], adapted.get("scored", 0)) or None
-    return saved
+def _input_weights(runs: Sequence[Run]) -> dict[str, float]:
+    """Each input's weight for a participant who has them all, as a mean over these runs' folds."""
+    weights = np.mean([state["inputs_weights"][-1] for run in runs for state in run.states], axis=0)
+    return dict(zip(runs[0].record.inputs or {}, weights.tolist(), strict=True))
 
 
 def write_changes(folder: Path, scores: Scores) -> None:

@@ -1,6 +1,8 @@
 """A run on disk. It is a MONAI bundle, whose metadata also records how it was trained."""
 
-from dataclasses import dataclass
+import copy
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 from functools import cached_property
 from pathlib import Path
@@ -10,37 +12,47 @@ from monai.bundle import ConfigParser
 from torch import nn
 
 from monai_neurotx.data.items import Load, loader_of
-from monai_neurotx.data.phenotypes.target import Target, class_names
+from monai_neurotx.data.phenotypes.target import Target
 from monai_neurotx.data.prepared import ATLAS
 from monai_neurotx.data.study.cohort import Scan
 from monai_neurotx.engines.weights import load_weights
 from monai_neurotx.io.tables import read_table
+from monai_neurotx.members.combinations import split_folds
+from monai_neurotx.networks.incomplete import unguarded
 from monai_neurotx.runs import seen_participants
 from monai_neurotx.runs.record import FORMAT_VERSION, Record
-from monai_neurotx.utils.arrays import Arrays, load_arrays
+from monai_neurotx.runs.upgrading import upgrade
+from monai_neurotx.utils.arrays import Arrays, load_arrays, save_arrays
 from monai_neurotx.utils.configs import unprotect
 from monai_neurotx.utils.errors import InputError
 from monai_neurotx.utils.files import check_version, read_json, write_json
 
-FEATURES, ERRORS = "models/features.npz", "models/errors.npz"
-PROFILE, BASELINES = "models/profile.npz", "models/baselines.npz"
+WEIGHTS = "models/model.pt"
+FEATURES = "models/features.npz"
+ERRORS = "models/errors.npz"
+PROFILE = "models/profile.npz"
+BASELINES = "models/baselines.npz"
 SALIENCY = "models/saliency.npz"  # the sums behind a run's figure, for cross-validation to pool
 TABLE = "participants.tsv"  # kept only if the table was given as a DataFrame
 
 
 @dataclass(frozen=True)
 class Run:
+    """`upgraded` has today's content of the files that an earlier release wrote otherwise."""
+
     path: Path
     record: Record
+    upgraded: Mapping[str, Any] = field(default_factory=dict)
 
     @staticmethod
     def find(path: Path) -> "Run | None":
         """The run in this folder, finished or not."""
         metadata = path / "configs" / "metadata.json"
         stored = unprotect(read_json(metadata).get("neurotx")) if metadata.is_file() else None
-        return (
-            Run(path, Record.from_json(check_version(metadata, stored, FORMAT_VERSION))) if stored else None
-        )
+        if not stored:
+            return None
+        record, upgraded = upgrade(path, check_version(metadata, stored, FORMAT_VERSION))
+        return Run(path, Record.from_json(record), upgraded)
 
     @staticmethod
     def open(path: Path, bundle: str | None = None, setting: str = "bundle_root") -> "Run":
@@ -84,11 +96,9 @@ class Run:
 
     @property
     def class_names(self) -> dict[str, str]:
-        """Version 0.1 did not record ABIDE, but only there was 1 the positive class unasked."""
-        if self.record.wording:
-            return dict(zip(self.target.classes, self.record.wording["classes"], strict=True))
-        unasked = self.target.positive == "1" and not self.record.settings.get("positive_class")
-        return class_names(self.target, unasked if self.record.abide is None else self.record.abide)
+        return dict(
+            zip(self.target.classes, self.record.wording.get("classes", self.target.classes), strict=True)
+        )
 
     @property
     def atlas(self) -> Path | None:
@@ -99,17 +109,57 @@ class Run:
         return (self.path / "models" / "last.pt").exists() or any(self.path.glob("inputs/*/models/*.pt"))
 
     @property
+    def is_begun(self) -> bool:
+        """Whether anything would be lost by starting again."""
+        return self.finished or self.has_checkpoint
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        return read_json(self.path / "metrics.json")
+
+    def _config(self, name: str) -> dict[str, Any]:
+        config = copy.deepcopy(self.upgraded.get(f"configs/{name}")) or read_json(
+            self.path / "configs" / name
+        )
+        return config | ({"network_def": unguarded(config["network_def"])} if "network_def" in config else {})
+
+    @property
+    def configs(self) -> dict[str, Any]:
+        """The JSON files in `configs`, by name."""
+        return {path.name: self._config(path.name) for path in self.path.glob("configs/[!.]*.json")}
+
+    @property
     def train_config(self) -> dict[str, Any]:
-        return read_json(self.path / "configs" / "train.json")
+        return self._config("train.json")
 
     @property
     def profile(self) -> Arrays:
-        """The summary of the scans that it knows. Version 0.1, and a run of very few scans, kept none."""
+        """The summary of the scans that it knows. A run of very few scans has none."""
         return self.arrays(PROFILE)
 
     def arrays(self, name: str) -> Arrays:
-        """Those of a file that not every run has."""
-        return load_arrays(self.path / name) if (self.path / name).is_file() else {}
+        """Those of a file in the run. Most are optional, and then there may be none."""
+        is_needed = name == BASELINES or (name == self.states_file and self.record.lacks)
+        if name in self.upgraded or not (is_needed or (self.path / name).is_file()):
+            return self.upgraded.get(name, {})
+        return load_arrays(self.path / name)
+
+    def store(self, files: Mapping[str, Arrays]) -> None:
+        """Write arrays under their paths in the run. Where there are none, it has no such file."""
+        for name, arrays in files.items():
+            if arrays:
+                save_arrays(arrays, self.path / name)
+            else:
+                (self.path / name).unlink(missing_ok=True)
+
+    @property
+    def states_file(self) -> str:
+        return "models/stack.npz" if self.record.inputs else FEATURES
+
+    @property
+    def states(self) -> list[Arrays]:
+        """What each fold's model has learnt beside the weights of networks, or none if that is all."""
+        return split_folds(self.arrays(self.states_file)) if self.record.lacks else []
 
     @property
     def labels(self) -> list[str]:
@@ -121,10 +171,7 @@ class Run:
 
     @property
     def training_range(self) -> tuple[float, float] | None:
-        """Of a regression's target, rounded outwards so that an export gives away nobody's value.
-
-        The exports of earlier releases did not record it.
-        """
+        """Of a regression's target, rounded outwards so that an export gives away nobody's value."""
         if self.target.classes:
             return None
         if self.record.exported:
@@ -167,7 +214,7 @@ class Run:
         return loader_of(self.component("preprocessing"))
 
     def load_into(self, network: nn.Module) -> nn.Module:
-        path = self.path / "models" / "model.pt"
+        path = self.path / WEIGHTS
         try:
             network.load_state_dict(load_weights(path))
         except RuntimeError as error:

@@ -16,7 +16,7 @@ from monai_neurotx.networks.blocks.dino import REVISIONS
 from monai_neurotx.networks.presets import PRESETS
 from monai_neurotx.runs import recording
 from monai_neurotx.runs.export import public_settings
-from monai_neurotx.runs.inputs import STACK, input_folder, input_runs
+from monai_neurotx.runs.inputs import input_folder, input_runs
 from monai_neurotx.runs.run import Run
 from monai_neurotx.utils.configs import leaves, protect, shipped_bundles
 from monai_neurotx.utils.errors import InputError
@@ -92,7 +92,8 @@ def rebuild(source: Path, folder: Path, origin: str) -> None:
     lacking = [
         name
         for name in ("configs/metadata.json", "configs/train.json", "models/model.pt", "cohort.tsv", DATA[-1])
-        if not (source / name).is_file() and not (name == "models/model.pt" and (source / STACK).is_file())
+        if not (source / name).is_file()
+        and not (name == "models/model.pt" and (source / "models/stack.npz").is_file())
     ]
     if lacking:
         raise InputError(
@@ -110,6 +111,7 @@ def rebuild(source: Path, folder: Path, origin: str) -> None:
     for pattern in DATA:
         for path in source.glob(pattern):
             copy_file(path, folder / path.relative_to(source))
+    Run(folder, theirs.record).store({k: v for k, v in theirs.upgraded.items() if k.endswith(".npz")})
 
 
 def install(folder: Path, write: Callable[[Path], None]) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from monai_neurotx.utils.errors import InputError
 
-_NAMED = re.compile(r"([A-Za-z][A-Za-z0-9_-]*)\s*=\s*(.+)")
+_NAMED = re.compile(r"([A-Za-z][A-Za-z0-9_-]{0,49})\s*=\s*(.+)")
 
 
 def as_text(setting: str, values: Mapping[Any, Any]) -> str:
@@ -22,7 +22,7 @@ def assignments(setting: str, text: str | None, *, unnamed: bool = False) -> dic
         if not (match := _NAMED.fullmatch(part)) and ("=" in part or not unnamed):
             raise InputError(
                 f"Cannot read {part!r} in {setting}. Write name=value, with semicolons between several. A "
-                "name begins with a letter, and holds letters, digits, _ and -."
+                "name begins with a letter, and holds up to 50 letters, digits, _ and -."
             )
         name, value = match.groups() if match else ("", part)
         if other := re.search(r",\s*[A-Za-z][\w-]*\s*=", value):

@@ -3,6 +3,8 @@
 import os
 import re
 from collections.abc import Iterator
+from itertools import zip_longest
+from numbers import Real
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
@@ -20,14 +22,14 @@ def shipped_bundles() -> dict[str, Path]:
 
 def bundle_of(config: Any) -> str | None:
     """The bundle that one of our configs belongs to."""
-    parts = [config.get(name) for name in ("config", "job")] if isinstance(config, dict) else []
-    return next((part["bundle"] for part in parts if isinstance(part, dict) and "bundle" in part), None)
+    part = config.get("config") if isinstance(config, dict) else None
+    return part.get("bundle") if isinstance(part, dict) else None
 
 
 def check_storable(name: str, content: Any) -> None:
     """A run stores its config as JSON, in which a Python object would be lost."""
     for _, value in leaves(content):
-        if not isinstance(value, str | int | float | list | tuple | dict | Path | None):
+        if not isinstance(value, str | Real | list | tuple | dict | Path | None):
             raise InputError(
                 f"{name} holds a {type(value).__name__} object, which a run cannot store. "
                 'Give it as {"_target_": ...} with its arguments.'
@@ -73,3 +75,28 @@ def leaves(content: Any, path: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in content.items() if isinstance(content, dict) else enumerate(content):
         if key != "_desc_":
             yield from leaves(value, f"{path}#{key}" if path else str(key))
+
+
+def is_outline(edit: Any) -> bool:
+    """Whether this part of a config only marks the places that an override can reach."""
+    return all(value == {} for _, value in leaves(edit))
+
+
+def _is_partial(edit: Any) -> bool:
+    if isinstance(edit, list):
+        return any(isinstance(part, dict) and "_target_" not in part for part in edit)
+    return isinstance(edit, dict) and "_target_" not in edit
+
+
+def laid_over(base: Any, edit: Any) -> Any:
+    """A plain value, or an edit with its own `_target_`, replaces `base`. Any other changes its parts."""
+    if is_outline(edit):
+        return base
+    if isinstance(base, list) and isinstance(edit, dict) and all(map(str.isdecimal, edit)):
+        edit = [edit.get(str(index), {}) for index in range(max(map(int, edit)) + 1)]
+    if not _is_partial(edit) or not isinstance(base, type(edit)):
+        return edit
+    if isinstance(edit, list):
+        pairs: Any = zip_longest(base, edit, fillvalue={})
+        return [part for part in (laid_over(*pair) for pair in pairs) if part != {}]
+    return base | {key: laid_over(base.get(key), part) for key, part in edit.items() if not is_outline(part)}

@@ -91,6 +91,10 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
+def json_digest(content: Any) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True, default=str).encode()).hexdigest()
+
+
 def safe_name(text: str) -> str:
     """`text` as part of a file name. Texts that had to change get a hash, so that they stay distinct."""
     name = re.sub(r"^[.-]|[^\w.-]", "_", text)[:100]

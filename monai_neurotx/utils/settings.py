@@ -277,6 +277,14 @@ class Settings:
     def own(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.names}
 
+    def changed(self, names: Iterable[str]) -> list[str]:
+        """Those of `names` that are not at their defaults."""
+        return [name for name in names if getattr(self, name) != getattr(Settings, name)]
+
+    @property
+    def run_folder(self) -> Path:
+        return self.bundle_root or Path.cwd()
+
     @property
     def cache(self) -> Path:
         return self.cache_dir or default_cache_dir()

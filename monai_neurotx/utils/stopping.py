@@ -36,13 +36,8 @@ def monai_command_line() -> list[str]:
     return sys.argv if _started_by_monai() else []
 
 
-def stop_quickly() -> None:
-    """Spare MONAI's command the second or two in which Python collects the imported modules at the exit."""
-    if _started_by_monai():
-        gc.freeze()
-
-
-def initialize() -> None:
-    """A config's first step. It needs no data, and leaves alone a program that merely loads a bundle."""
+def stop_plainly_under_monai() -> None:
+    """For MONAI's command. A program that merely loads a bundle is left alone."""
     if _started_by_monai():
         stop_plainly()
+        gc.freeze()  # which saves the seconds in which Python would go over the imported modules

@@ -56,6 +56,15 @@ class Subjects:
         with _READING:
             return self.remember(name, lambda: self.readers[name](self.scans))
 
+    def image(self, scan: Scan) -> torch.Tensor:
+        """The network's input for any one scan."""
+        with _READING:
+            return self.readers["image"]([scan])[0]
+
+    @property
+    def has_more_than_images(self) -> bool:
+        return "features" in self.readers or any(scan.batch or scan.inputs_used for scan in self.scans[:1])
+
     def view(self, view: View) -> Any:
         """Views with the same key, such as the frozen backbones of several folds, are computed once."""
         if self.memory and view.memory_key and len(self.scans) == 1:

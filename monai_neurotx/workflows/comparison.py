@@ -10,9 +10,9 @@ from monai_neurotx.evaluation.pairing import paired
 from monai_neurotx.evaluation.scores import Scores
 from monai_neurotx.reporting.comparison import sentences, write_comparison
 from monai_neurotx.runs.output import OutputFolder, check_replaceable
-from monai_neurotx.runs.results import read_metrics
+from monai_neurotx.runs.upgrading import upgrade_metrics
 from monai_neurotx.utils.errors import InputError, refuse
-from monai_neurotx.utils.files import write_json
+from monai_neurotx.utils.files import read_json, write_json
 from monai_neurotx.utils.settings import Settings
 
 REPORT, COMPARISON = "report.html", "comparison.json"
@@ -58,7 +58,7 @@ def _names(folders: Sequence[Path]) -> list[str]:
 def _compare(folders: Sequence[Path]) -> dict[str, Any]:
     first, *later = (Scores.load(folder / "scores.json") for folder in folders)
     others = [paired(first, own, (folders[0], path)) for own, path in zip(later, folders[1:], strict=True)]
-    summaries = [read_metrics(folder) for folder in folders]
+    summaries = [upgrade_metrics(read_json(folder / "metrics.json")) for folder in folders]
     return {
         "format_version": FORMAT_VERSION,
         "target": first.target.column,

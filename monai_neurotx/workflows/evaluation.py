@@ -7,31 +7,23 @@ from pathlib import Path
 from typing import Any
 
 from monai_neurotx.bundle.applied_cohort import AppliedCohort
-from monai_neurotx.bundle.applied_inputs import AppliedInputs
 from monai_neurotx.bundle.config import Config
-from monai_neurotx.data.items import KEPT_BYTES, loader_of
 from monai_neurotx.data.phenotypes.columns import column_of
 from monai_neurotx.data.phenotypes.covariates import Covariates
 from monai_neurotx.data.study.cohort import Cohort, Scan
 from monai_neurotx.data.study.fitted_group import mark_fitted
 from monai_neurotx.engines.distributed import join, on_main, say
-from monai_neurotx.evaluation.scores import Scores
+from monai_neurotx.networks.incomplete import bare
 from monai_neurotx.reporting.inference_report import range_warnings
 from monai_neurotx.runs import results
-from monai_neurotx.runs.effects import leading_features
 from monai_neurotx.runs.output import OutputFolder, check_replaceable
-from monai_neurotx.runs.run import BASELINES, ERRORS
-from monai_neurotx.utils.arrays import Arrays, load_arrays
 from monai_neurotx.utils.errors import InputError, some
-from monai_neurotx.utils.files import read_json
-from monai_neurotx.workflows.steps.input_scoring import apply_inputs
 from monai_neurotx.workflows.steps.publishing import Publication
 from monai_neurotx.workflows.steps.scoring import (
-    add_errors,
-    applied_model,
+    evaluator_metrics,
     group_saliency,
-    own_metrics,
-    score,
+    model_outputs,
+    with_rivals,
 )
 from monai_neurotx.workflows.steps.shift_detection import notice
 
@@ -48,61 +40,37 @@ def run_evaluation(config: Config, cohort: AppliedCohort, output: OutputFolder) 
     join(settings.device)
     written = (*results.RESULTS, *results.FOR_PAPERS)
     with output.claim(lambda path: check_replaceable(path, written, settings.overwrite)) as folder:
-        run, modality, scans, seen = cohort.run, cohort.modality, cohort.scans, cohort.opened.seen
+        run, seen = cohort.run, cohort.opened.seen
         cohort.announce()
         covariates = _design(cohort)
-        if isinstance(cohort, AppliedInputs):
-            (scores, found), maps = apply_inputs(cohort, covariates), dict[str, Any]()
-        else:
-            scores, found, maps = _score(config, cohort, covariates)
+        subjects = cohort.subjects(config.component("preprocessing"), covariates)
+        evaluator, network = config.component("validate::evaluator"), bare(config.component("network_def"))
+        model = cohort.model(network)
+        scores = with_rivals(run, model, subjects, model_outputs(evaluator, model, subjects))
 
         def write() -> None:
-            summary = results.summarise(scores, run, _scored(cohort), cohort.opened.cohort.excluded)
-            summary |= found | {"warnings": cohort.warnings}
-            summary["warnings"] += range_warnings(run, scores, named=False)
+            found: dict[str, Any] = {
+                "shift": None,
+                **notice(run, scores, subjects),
+                **evaluator_metrics(evaluator),
+            }
+            summary = results.summarise(scores, run, _scored(cohort), cohort.opened.cohort.excluded) | found
+            summary["warnings"] = cohort.opened.cohort.warnings + range_warnings(run, scores, named=False)
             summary["seen_participants"] = len(seen) if seen or run.knows_its_participants else None
-            summary |= leading_features([run])
             if run.record.adaptation:
-                summary["adaptation"] = run.record.adaptation | {"scored": run.gave_scans(scans)}
-            summary["synthetic"] |= any(scan.qc.get("synthetic", False) for scan in scans)
+                summary["adaptation"] = run.record.adaptation | {"scored": run.gave_scans(cohort.scans)}
+            summary["synthetic"] |= any(scan.qc.get("synthetic", False) for scan in cohort.scans)
             tables = {
                 "Settings of evaluate.json": settings.own(),
                 "Settings of train.json": run.record.settings,
             }
-            Publication(run, modality, cohort.opened.cohort, covariates, {}, tables).write(
-                folder,
-                scores,
-                summary,
-                maps,
-                read_json(run.path / "metrics.json"),
+            publication = Publication(run, cohort.modality, cohort.opened.cohort, covariates, {}, tables)
+            publication.write(
+                folder, scores, summary, group_saliency(run, network, subjects, scores), run.metrics
             )
 
         on_main(write)
     return folder
-
-
-def _score(
-    config: Config, cohort: AppliedCohort, covariates: Covariates
-) -> tuple[Scores, dict[str, Any], Arrays]:
-    """The scores, what else `metrics.json` says of these scans, and the sums behind the report's maps."""
-    run, modality, scans = cohort.run, cohort.modality, cohort.scans
-    load, evaluator = (
-        loader_of(config.component("preprocessing"), KEPT_BYTES),
-        config.component("validate::evaluator"),
-    )
-    subjects, model = (
-        cohort.subjects(load, config.settings.cache, covariates),
-        applied_model(config, run, evaluator),
-    )
-    scores = score(evaluator, model, subjects, run.target, modality, load_arrays(run.path / BASELINES))
-    add_errors(scores, run.arrays(ERRORS))
-    network = config.component("network_def")  # saliency needs gradients, which ONNX Runtime does not give
-
-    def look() -> tuple[Scores, dict[str, Any], Arrays]:
-        found = {"shift": notice(scores, modality, run.profile, scans, load), **own_metrics(evaluator)}
-        return scores, found, group_saliency(modality, run, network, scans, load, scores)
-
-    return on_main(look)
 
 
 def _scored(cohort: AppliedCohort) -> str:

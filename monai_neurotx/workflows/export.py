@@ -32,13 +32,13 @@ def _export(source: Run, folder: Path) -> None:
 def run_export(settings: Settings, output: OutputFolder) -> Path:
     """Copy the run that `settings` name into `output` for sharing, and return that folder."""
     join("cpu")
-    root = settings.bundle_root or Path.cwd()
-    source = Run.open(as_run(root), settings.bundle)
+    source = Run.open(as_run(settings.run_folder), settings.bundle)
     with output.claim(_check) as folder:
         on_main(lambda: _export(source, folder))
     say(f"The exported run{source.caveat} is in {folder}")
     if reason := needs_code(source):
         say(f"It can be shared as a folder, but not by a name on the hub, since {reason}.")
     else:
-        say("Read its README.md, and share it with: hf upload OWNER/NAME FOLDER")
+        say("Read its README.md, and share it with: hf upload OWNER/NAME FOLDER --private")
+    say("It carries no licence: what you may grant depends on the terms of your training data.")
     return folder

@@ -9,12 +9,13 @@ from monai_neurotx.data.layouts.discovery import stem
 from monai_neurotx.data.phenotypes.units import sidecar_of
 from monai_neurotx.data.prepared import MANIFEST, PreparedDataset
 from monai_neurotx.data.study.cohort import Cohort, Scan
+from monai_neurotx.data.study.visits import visits_of
 from monai_neurotx.engines.distributed import join
 from monai_neurotx.engines.sharing import together
 from monai_neurotx.io.tables import SESSION_COLUMNS, column_key, write_table
 from monai_neurotx.modalities import Failures, Modality, kind_of
 from monai_neurotx.reporting.qc import STATUSES, write_qc_page
-from monai_neurotx.runs.output import OutputFolder, check_replaceable
+from monai_neurotx.runs.output import OutputFolder, check_replaceable, keeping_edits
 from monai_neurotx.utils.errors import InputError, naming, refuse
 from monai_neurotx.utils.files import copy_file, safe_name
 from monai_neurotx.utils.settings import Settings
@@ -25,11 +26,11 @@ PICTURES = ("slices.jpg", "preview.png")  # beside a cached scan, the fuller fir
 
 def run_preprocessing(settings: Settings, output: OutputFolder) -> Path:
     """Prepare the scans that `settings` name into `output`, with their QC, and return that folder."""
-    root = check_folders(settings)
+    root = _check_folders(settings)
 
     def check(folder: Path) -> None:
         # Running again, to go on or to add scans, is how this job is used.
-        if not (folder / MANIFEST).is_file():
+        if not any(folder.glob(f"*/{MANIFEST}" if settings.inputs else MANIFEST)):
             check_replaceable(folder, WRITES, settings.overwrite)
 
     join("cpu")
@@ -38,7 +39,7 @@ def run_preprocessing(settings: Settings, output: OutputFolder) -> Path:
     return folder
 
 
-def check_folders(settings: Settings) -> Path:
+def _check_folders(settings: Settings) -> Path:
     """Return that of the raw scans."""
     if (root := settings.dataset_dir) is None:
         raise InputError("Set dataset_dir to the folder of raw scans.")
@@ -51,22 +52,60 @@ def check_folders(settings: Settings) -> Path:
 
 
 def _prepare(settings: Settings, root: Path, folder: Path) -> None:
-    modality = kind_of(settings.bundle).from_settings(settings, None)
+    """Each of several inputs becomes a dataset in a folder of its name, and one table joins them."""
+    modality = kind_of(settings.bundle).for_folder(settings, root)
     cohort = open_cohort(settings, modality, root, settings.participants)
     modality.check_setup(cohort)
-    refuse(cohort.problems, f"Cannot use the cohort in {root}")
-    refuse(list(prepare_dataset(settings, modality, cohort, folder)[1].values()), "These scans failed")
+    cohort.stop_at_problems(f"Cannot use the cohort in {root}")
+    tables = [name for name, each in modality.inputs.items() if each.tables]
+    if tables:
+        raise InputError(
+            f"{tables[0]} is a table, which needs no preparation. Give it to training as features."
+        )
+    print("\n".join([*modality.overview(cohort), *cohort.describe()]))
+    files: dict[str, dict[Path, str]] = {}
+    failures: Failures = {}
+    for name, kind, scans in modality.each(cohort):
+        files[name], failed = _prepare_dataset(settings, kind, scans, folder / name)
+        failures |= failed
+    if modality.inputs:
+        _write_participants(folder, cohort, _visit_rows(cohort, files))
+        inputs = "; ".join(f"{name}={name}" for name in files)
+        print(f"To train on it, set dataset_dir to {folder}, and inputs to '{inputs}'.")
+    refuse(list(failures.values()), "These scans failed")
 
 
-def prepare_dataset(
+def _visit_rows(cohort: Cohort, files: dict[str, dict[Path, str]]) -> list[dict[str, Any]]:
+    taken, rows = {"participant_id", "image", *SESSION_COLUMNS, *map(column_key, files)}, []
+    has_sessions = any(visit.session for visit in cohort.scans)
+    for visit in visits_of(cohort.scans):
+        row = {"participant_id": visit.participant} | ({"session_id": visit.session} if has_sessions else {})
+        row |= {column: cell for column, cell in visit.row.items() if column_key(column) not in taken}
+        paths = {name: files[name].get(scan.source) for name, scan in visit.inputs.items()}
+        rows.append(row | {name: f"{name}/{paths[name]}" if paths.get(name) else None for name in files})
+    return rows
+
+
+def _write_participants(folder: Path, cohort: Cohort, rows: list[dict[str, Any]]) -> None:
+    sidecar = sidecar_of(cohort)  # which gives the columns' units
+    with keeping_edits(folder, "participants.tsv", "participants.json"):
+        if rows:
+            write_table(folder / "participants.tsv", rows)
+        if sidecar:
+            copy_file(sidecar, folder / "participants.json")
+
+
+def _prepare_dataset(
     settings: Settings, modality: Modality, cohort: Cohort, folder: Path
 ) -> tuple[dict[Path, str], Failures]:
     """Write the dataset and its QC. Return each scan's prepared file within `folder`, and the failures."""
-    earlier = PreparedDataset.around(folder, settings.bundle) if (folder / MANIFEST).is_file() else None
+    earlier = PreparedDataset.around(folder, modality.bundle) if (folder / MANIFEST).is_file() else None
     if earlier and "version" in earlier.preprocessing and not settings.overwrite:
         with naming(folder):  # A dataset is finished in the way in which it was begun.
             begun = {"version": earlier.preprocessing["version"]}
-            modality = modality.restore((modality.record() or {}) | begun, settings.atlas)
+            modality = modality.restore(
+                (modality.record() or {}) | begun, modality.as_settings().get("atlas")
+            )
     record = modality.record() or {}
     if earlier and earlier.preprocessing != record and not settings.overwrite:
         raise InputError(
@@ -75,23 +114,24 @@ def prepare_dataset(
         )
     failures = modality.prepare_alike(cohort, settings.cache, settings.workers)
     good = [scan for scan in cohort.scans if scan.source not in failures]
-    images = _export(
-        PreparedDataset(folder, settings.bundle, record, earlier.scans if earlier else {}), good, modality
+    rows = _export(
+        PreparedDataset(folder, modality.bundle, record, earlier.scans if earlier else {}), good, modality
     )
-    if sidecar := sidecar_of(cohort):  # which gives the columns' units
-        copy_file(sidecar, folder / "participants.json")
+    _write_participants(folder, cohort, rows)
     report = sorted(
         (_qc_row(s, failures) for s in cohort.scans), key=lambda row: STATUSES.index(row["status"])
     )
-    write_table(folder / "qc.tsv", [{k: v for k, v in row.items() if k != "preview"} for row in report])
+    with keeping_edits(folder, "qc.tsv"):
+        write_table(folder / "qc.tsv", [{k: v for k, v in row.items() if k != "preview"} for row in report])
     write_qc_page(report, folder / "qc.html", cohort.warnings)
     doubtful = sum(row["status"] == "doubtful" for row in report)
     done = f"Prepared {len(good)} scans, {doubtful} of them doubtful. See {folder / 'qc.html'}"
-    print("\n".join([*cohort.describe(), *cohort.warnings, done]))
-    return images, failures
+    print("\n".join([*cohort.warnings, done]))
+    return {scan.source: row["image"] for scan, row in zip(good, rows, strict=True)}, failures
 
 
-def _export(dataset: PreparedDataset, scans: list[Scan], modality: Modality) -> dict[Path, str]:
+def _export(dataset: PreparedDataset, scans: list[Scan], modality: Modality) -> list[dict[str, Any]]:
+    """Put the prepared files into the dataset, and return the rows of its table."""
     dataset.write()  # first as well as last, so that an interrupted copy is known as this job's
     sessions, rows = Counter(scan.key.casefold() for scan in scans), []
     for scan in scans:
@@ -106,11 +146,9 @@ def _export(dataset: PreparedDataset, scans: list[Scan], modality: Modality) -> 
             column = next((k for k in others if column_key(k) in SESSION_COLUMNS), "session_id")
             others[column] = f"ses-{scan.session}"
         rows.append({"participant_id": scan.participant, **others, **files})
-    if rows:
-        write_table(dataset.path / "participants.tsv", rows)
     modality.keep(dataset.path)
     dataset.write()
-    return {scan.source: row["image"] for scan, row in zip(scans, rows, strict=True)}
+    return rows
 
 
 def _qc_row(scan: Scan, failures: Failures) -> dict[str, Any]:

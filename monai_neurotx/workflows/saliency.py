@@ -1,13 +1,14 @@
 """The job behind `saliency.json`: a map for each scan, then the groups' means and figures."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from torch import Tensor
 
-from monai_neurotx.bundle.applied_cohort import AppliedCohort, report_failures
+from monai_neurotx.bundle.applied_cohort import AppliedCohort, preprocessing_of, report_failures
 from monai_neurotx.bundle.config import Config
 from monai_neurotx.data.phenotypes.target import Target
 from monai_neurotx.data.study.cohort import Scan
@@ -16,16 +17,21 @@ from monai_neurotx.engines.distributed import gather, is_main, join, on_main, sa
 from monai_neurotx.engines.weights import device_of
 from monai_neurotx.explain.groups import Group
 from monai_neurotx.io.tables import write_table
-from monai_neurotx.modalities import Explainer, Failures
+from monai_neurotx.modalities import Explainer, Failures, kind_of, modality_of
+from monai_neurotx.runs.inputs import input_run, input_runs, scanned_inputs
+from monai_neurotx.runs.model import leading_features
 from monai_neurotx.runs.output import OutputFolder, check_replaceable
+from monai_neurotx.runs.run import Run
 from monai_neurotx.utils.arrays import Arrays
 from monai_neurotx.utils.errors import InputError
 from monai_neurotx.utils.files import safe_name
 from monai_neurotx.utils.progress import progress
-from monai_neurotx.workflows.steps.explaining import Explained, Model
+from monai_neurotx.workflows.steps.explaining import Explained, Model, check_shuffled, open_runs
 from monai_neurotx.workflows.steps.map_checks import EVERYONE, Totals, write_stability
 
-INDEX, STABILITY = "saliency.tsv", "stability.json"
+INDEX = "saliency.tsv"
+STABILITY = "stability.json"
+TABLES = "top_features.tsv"
 # A job that replaces another's results must not leave these beside its own.
 _NOT_ALWAYS = (
     *(STABILITY, "regions.tsv", "shuffled_overall.*", "shuffled_regions.png"),
@@ -61,64 +67,122 @@ def file_stems(scans: list[Scan]) -> list[str]:
 def run_saliency(config: Config, cohort: AppliedCohort, output: OutputFolder) -> Path:
     """Explain `network`, or the folds of a cross-validation.
 
-    Scans are grouped by their label, or by their prediction where they have none.
+    Scans are grouped by their label, or by their prediction where they have none. Each of several inputs is
+    explained by its own model, in a folder of its name, and the tables' columns are ranked.
 
     Args:
         config: the job's `Config`.
         cohort: the run, and the scans that it is applied to.
         output: the folder to write, which is returned.
     """
-    settings, kind = config.settings, config.kind.explainer
-    if kind is None:
+    settings = config.settings
+    device, runs = join(settings.device), open_runs(settings.run_folder, settings.bundle)
+    first = next(iter(runs.values()))
+    if None not in runs:  # The folds share one cohort and one preparation, so the scans are read once.
+        _check_folds(config, first)
+        cohort = AppliedCohort(replace(settings, bundle_root=first.path, split="all"))
+    shuffled = (
+        open_runs(settings.shuffled_run, settings.bundle, "shuffled_run") if settings.shuffled_run else {}
+    )
+    names = list(input_runs(first)) if first.record.inputs else [""]
+    if not (first.record.inputs or config.kind.explainer):
         raise InputError(f"The {settings.bundle} bundle has no saliency.")
 
     def check(folder: Path) -> None:
         # The files' names depend on the cohort, so any that look like this job's count as taken.
-        found = sorted(path.name for pattern in kind.patterns for path in folder.glob(pattern))
+        patterns = config.kind.explainer.patterns if config.kind.explainer else [*names, TABLES]
+        found = sorted(path.name for pattern in patterns for path in folder.glob(pattern))
         check_replaceable(folder, [INDEX, STABILITY, *found], settings.overwrite)
 
-    join(settings.device)
-    with output.claim(check) as folder:
-        explained = Explained.open(config, cohort)
-        _, run, network = explained.models[0]
-        explainer = kind(run, settings, network)  # it may refuse, so it comes before the scans
-        root = settings.shuffled_run
-        control = explained.with_shuffled(root, device_of(network)) if root else None
-        explained.cohort.announce()
-        for line in explained.describe():
-            say(line)
-        table, groups, totals, shuffled, failures = _explain(explainer, explained, control, folder)
+    def models_of(whole: dict[Any, Run], name: str) -> list[Model]:
+        parts = {fold: input_run(run, name) for fold, run in whole.items()}
+        if whole is runs and None in runs and not name:
+            return [Model(None, first, config.component("network"))]
+        return [Model(fold, run, run.network().to(device)) for fold, run in parts.items()]
 
-        def vectors(sums: Arrays) -> Arrays:
-            return explainer.comparable(sums["saliency"]) | explained.cohort.modality.signed_vectors(
-                run, sums
+    with output.claim(check) as folder:
+        models = {name: models_of(runs, name) for name in names}
+        controls = {name: models_of(shuffled, name) for name in names}
+        # An explainer may refuse, so it comes before the scans.
+        explainers = {name: _explainer(cohort, name, models[name][0], controls[name]) for name in names}
+        cohort.announce()
+        preprocessing = (
+            config.component("preprocessing") if None in runs else preprocessing_of(cohort.settings)
+        )
+        failures = cohort.opened.failures
+        for name, _, subjects in scanned_inputs(first, cohort.subjects(preprocessing)):
+            explained = Explained(models[name], subjects, cohort.opened.cohort.root, settings.split == "test")
+            control = replace(explained, models=controls[name], only_tested=False) if shuffled else None
+            failures = failures | _write_maps(explainers[name], explained, control, folder / name, cohort)
+        features = leading_features(list(runs.values())) if first.record.inputs else {}
+        if features:
+            on_main(lambda: write_table(folder / TABLES, features["top_features"]))
+    report_failures(failures, folder)
+    return folder
+
+
+def _check_folds(config: Config, first: Run) -> None:
+    settings, content = config.settings, config.raw()
+    if settings.split in ("train", "val"):
+        raise InputError(
+            f"In {settings.run_folder}, each scan is explained by the fold that tested it, so split cannot "
+            f"be {settings.split}. Leave it unset, or set bundle_root to one fold."
+        )
+    # Each fold brings its own network and preprocessing, so an override of those would have no effect.
+    stored = [run.train_config for run in (first, Run.find(settings.run_folder)) if run]
+    for name in ("network_def", "network", "preprocessing"):
+        if name in content and content[name] not in [each.get(name) for each in (config.shipped, *stored)]:
+            raise InputError(
+                f"{name} cannot be changed for a cross-validation's folds. Set bundle_root to one fold."
             )
 
-        def write() -> None:
-            for earlier in [path for pattern in _NOT_ALWAYS for path in folder.glob(pattern)]:
-                earlier.unlink(missing_ok=True)
-            folds = {fold: group.sums["saliency"] for fold, group in totals.folds.items()}
-            example = explained.scans[0][0]
-            explainer.summarise(groups, folds, example, folder)
-            explainer.show_overall(totals.groups[EVERYONE], folds, example, folder, shuffled=False)
-            if shuffled:
-                explainer.show_overall(shuffled.groups[EVERYONE], {}, example, folder, shuffled=True)
-            if explained.has_folds or shuffled:
-                write_stability(folder / STABILITY, vectors, totals, shuffled)
-            write_table(folder / INDEX, table)
 
-        if table:
-            on_main(write)
-            explained.cohort.say_done(f"Saliency for {len(table)} scans", f"is in {folder}")
-    report_failures(explained.cohort.opened.failures | failures, folder)
-    return folder
+def _explainer(cohort: AppliedCohort, name: str, model: Model, controls: list[Model]) -> Explainer:
+    settings, kind = cohort.settings, kind_of(model.run.bundle).explainer
+    assert kind is not None
+    if controls:
+        check_shuffled(model.run, controls[0].run, Path(str(settings.shuffled_run)))
+    if name:
+        found = cohort.modality.inputs.get(name)
+        settings = replace(settings, atlas=found and found.atlas)
+    return kind(model.run, settings, model.network)
+
+
+def _write_maps(
+    explainer: Explainer, explained: Explained, control: Explained | None, folder: Path, cohort: AppliedCohort
+) -> Failures:
+    for line in explained.describe():
+        say(line)
+    table, groups, totals, shuffled, failures = _explain(explainer, explained, control, folder)
+    run = explainer.run
+
+    def vectors(sums: Arrays) -> Arrays:
+        return explainer.comparable(sums["saliency"]) | modality_of(run).signed_vectors(run, sums)
+
+    def write() -> None:
+        for earlier in [path for pattern in _NOT_ALWAYS for path in folder.glob(pattern)]:
+            earlier.unlink(missing_ok=True)
+        folds = {fold: group.sums["saliency"] for fold, group in totals.folds.items()}
+        example = explained.scans[0][0]
+        explainer.summarise(groups, folds, example, folder)
+        explainer.show_overall(totals.groups[EVERYONE], folds, example, folder, shuffled=False)
+        if shuffled:
+            explainer.show_overall(shuffled.groups[EVERYONE], {}, example, folder, shuffled=True)
+        if explained.has_folds or shuffled:
+            write_stability(folder / STABILITY, vectors, totals, shuffled)
+        write_table(folder / INDEX, table)
+
+    if table:
+        on_main(write)
+        cohort.say_done(f"Saliency for {len(table)} scans", f"is in {folder}")
+    return failures
 
 
 def _explain(explainer: Explainer, explained: Explained, control: Explained | None, folder: Path) -> Found:
     """Each process writes its share of the scans. All get the whole of what was found."""
     scans, device = explained.scans, device_of(explainer.network)
     examples = evenly([(model.network, scan) for scan, models in scans for model in models], EXAMPLES)
-    explainer.calibrate((network, explained.load(scan).to(device)) for network, scan in examples)
+    explainer.calibrate((network, explained.subjects.image(scan).to(device)) for network, scan in examples)
     names = explainer.run.target.classes or ("below_mean", "above_mean")
     middle = float(np.mean([model.run.target.mean for model in explained.models]))
     rows, failures = [], []
@@ -127,7 +191,7 @@ def _explain(explainer: Explainer, explained: Explained, control: Explained | No
     controls = {id(scan): models for scan, models in control.scans} if control else {}
     mine = shard(list(enumerate(zip(scans, file_stems([scan for scan, _ in scans]), strict=True))))
     for index, ((scan, models), stem) in progress(mine, "Explaining", "scan", disable=not is_main()):
-        image = explained.load(scan).to(device)
+        image = explained.subjects.image(scan).to(device)
         group, row = _place(explainer.run.target, middle, scan, explained.predict(scan, models))
         try:
             mean, own = _attribute(explainer, explained, scan, image, group, models)

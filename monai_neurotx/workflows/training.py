@@ -1,220 +1,206 @@
 """The job behind `train.json`: from a checked cohort to a finished run."""
 
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from monai.utils import set_determinism
 
 from monai_neurotx.bundle.config import Config
-from monai_neurotx.bundle.preset import ChosenPreset
 from monai_neurotx.bundle.recording import record_training
 from monai_neurotx.bundle.training_cohort import TrainingCohort
 from monai_neurotx.data.study.splits import SPLITS
 from monai_neurotx.engines.distributed import join, on_main, say
 from monai_neurotx.engines.weights import save_weights, weights_of
 from monai_neurotx.evaluation.scores import Scores
+from monai_neurotx.evaluation.shift import fit_profile
+from monai_neurotx.members.base import HeldOut, Member
 from monai_neurotx.members.baselines import fit_baselines, with_new_sites
 from monai_neurotx.members.linear.balancing import effective_count
-from monai_neurotx.members.network import WEIGHTS
+from monai_neurotx.members.network import WEIGHTS as NETWORK
+from monai_neurotx.members.prediction_intervals import fit_errors, widened
 from monai_neurotx.reporting.headline import at_chance
 from monai_neurotx.reporting.model_card import write_model_card
 from monai_neurotx.runs import results
-from monai_neurotx.runs.effects import leading_features
-from monai_neurotx.runs.output import OutputFolder, check_trainable
-from monai_neurotx.runs.run import BASELINES, ERRORS, FEATURES, PROFILE, SALIENCY, Run
-from monai_neurotx.utils.arrays import load_arrays, save_arrays
-from monai_neurotx.utils.files import PARTIAL, read_json
+from monai_neurotx.runs.inputs import HELD_OUT, held_out_arrays, load_held_out
+from monai_neurotx.runs.model import leading_features, restore_model
+from monai_neurotx.runs.output import OutputFolder, check_trainable, keeping_edits
+from monai_neurotx.runs.run import BASELINES, ERRORS, PROFILE, SALIENCY, WEIGHTS, Run
+from monai_neurotx.utils.files import PARTIAL
 from monai_neurotx.workflows.steps.advice import advice
-from monai_neurotx.workflows.steps.fitting import Fitted, fit
+from monai_neurotx.workflows.steps.fitting import Fitted, fit_fold
 from monai_neurotx.workflows.steps.harmonising import held_out_sites, note_sites
 from monai_neurotx.workflows.steps.permutations import FOLDER, Permutations
 from monai_neurotx.workflows.steps.preflight import check_training
 from monai_neurotx.workflows.steps.publishing import Publication
-from monai_neurotx.workflows.steps.scoring import add_errors, group_saliency, own_metrics, score
-from monai_neurotx.workflows.steps.shift_detection import notice, profile_of
+from monai_neurotx.workflows.steps.scoring import evaluator_metrics, group_saliency, with_rivals
+from monai_neurotx.workflows.steps.shift_detection import fingerprints, notice
 from monai_neurotx.workflows.steps.tuning.search import Search, tuned
 
-Step = Callable[[Path], Run]
 
-
-def run_training(config: Config, cohort: TrainingCohort, preset: ChosenPreset, output: OutputFolder) -> Path:
-    """Train the network, score it with `test#evaluator`, and then run any permutations.
+def run_training(config: Config, cohort: TrainingCohort, *components: Any) -> Path:
+    """Fit the model, score it on the test scans, and then run any permutations. Return the run's folder.
 
     Args:
         config: the job's `Config`.
         cohort: the scans, by split.
-        preset: the network and its recipe.
-        output: the folder to write, which is returned.
+        components: the config's `preset` and `output`, so that their faults show before any long work.
     """
-    settings = config.settings
+    settings, output = config.settings, components[-1]
     join(settings.device)
     check_training(config)
-    if settings.trial is not None and settings.permutation is None:
-        return _run_trial(config, cohort, preset, output)
-
-    def record(folder: Path) -> Run:
-        chosen, own, own_preset, _ = _after_search(config, cohort, preset, folder)
-        return on_main(lambda: record_training(chosen, own, own_preset, folder))
-
-    return training_job(config, cohort, output, partial(train_run, config, cohort, preset), record)
-
-
-def training_job(
-    config: Config, cohort: TrainingCohort, output: OutputFolder, train: Step, record: Step
-) -> Path:
-    """`train` the run in its folder, and run any permutations. `record` holds a run to today's settings."""
-    settings = config.settings
     if settings.permutation is not None:
-        return _run_piece(config, cohort, output, record)
+        return _run_permutation(config, output)
+    if settings.trial is not None:
+        return _run_trial(config, output)
     with output.claim(lambda folder: check_trainable(folder, settings.resume)) as folder:
         if not settings.dataset_dir:
             say("No dataset_dir was given, so this is a demo on synthetic data.")
         if not cohort.fold:
             say("\n".join(cohort.study.describe()))
         permutations = Permutations(config, cohort.study, [cohort.fold], folder)
-        run = train(folder)
+        run = train_run(config, folder)
         if settings.permutations:
             permutations.run()
-            on_main(lambda: _add_refit(run, cohort, permutations))
+            on_main(lambda: _add_permutations(run, cohort, permutations))
     return folder
 
 
-def _run_piece(config: Config, cohort: TrainingCohort, output: OutputFolder, record: Step) -> Path:
-    """One permutation. The job that finishes the last adds them all to the run, if that is finished."""
-    folder = output.shared()
+def _run_permutation(config: Config, output: OutputFolder) -> Path:
+    """The job that finishes the last adds them all to the run, if that is finished."""
+    cohort, folder = config.component("cohort"), output.shared()
     permutations = Permutations(config, cohort.study, [cohort.fold], folder)
     permutations.run()
     if on_main(lambda: not permutations.missing() and (folder / "metrics.json").is_file()):
         with output.claim_in_turn():
-            run = record(folder)
-            on_main(lambda: _add_refit(run, cohort, permutations))
+            run = train_run(config.again(resume=True).with_cohort(study=cohort.study), folder)  # to check it
+            on_main(lambda: _add_permutations(run, cohort, permutations))
     else:
         say("Other pieces remain. The job with resume true and no permutation finishes them.")
     return folder
 
 
-def _run_trial(config: Config, cohort: TrainingCohort, preset: ChosenPreset, output: OutputFolder) -> Path:
-    """One trial of the search. The job that finishes the last trains the run."""
+def _run_trial(config: Config, output: OutputFolder) -> Path:
+    """The job that finishes the last trial of the search trains the run."""
     folder = output.shared()
     on_main(lambda: check_trainable(folder, resume=True))
-    search = Search(config, cohort.study, folder)
+    search = Search(config, folder)
     search.run(config.settings.trial)
     if len(on_main(search.finished)) < search.count:
         say("Other trials remain. The job that finishes the last trains the run.")
         return folder
     with output.claim_in_turn():
-        train_run(config.again(resume=True), cohort, preset, folder)
+        train_run(config.again(resume=True).with_cohort(study=search.study), folder)
     return folder
 
 
-def _after_search(
-    config: Config, cohort: TrainingCohort, preset: ChosenPreset, folder: Path
-) -> tuple[Config, TrainingCohort, ChosenPreset, dict[str, Any]]:
-    """The same with the settings that any search chooses, and what `metrics.json` says of that."""
-    chosen, search = tuned(config, cohort.study, folder)
-    if not search:
-        return config, cohort, preset, search
-    chosen.component("cohort").permutations = cohort.permutations
-    return chosen, chosen.component("cohort"), chosen.component("preset"), search
-
-
-def train_run(
-    config: Config,
-    cohort: TrainingCohort,
-    preset: ChosenPreset,
-    folder: Path,
-    keep: Callable[[Fitted], None] | None = None,
-) -> Run:
-    """Or go on with the run in `folder`. `keep` is given the fit before the run is finished."""
-    config, cohort, preset, search = _after_search(config, cohort, preset, folder)
-    set_determinism(config.settings.seed, use_deterministic_algorithms=None)
-    config.component("network_def" if preset.resumed else "network")  # its faults come before any file
-    run = on_main(lambda: record_training(config, cohort, preset, folder))
+def train_run(config: Config, folder: Path) -> Run:
+    """Or go on with the run in `folder`."""
+    config, search = tuned(config, folder)
+    if not config.kind.wiring.has_inputs:  # The network's faults come before any file.
+        set_determinism(config.settings.seed, use_deterministic_algorithms=None)
+        config.component("network_def" if config.component("preset").resumed else "network")
+    run = on_main(lambda: record_training(config, folder))
     if on_main(lambda: run.finished):
         say(f"The run in {folder} is finished already.")
+        return run
+    _announce(run, config)
+    fitted = fit_fold(config, _train_input)
+    on_main(lambda: _store(run, config, fitted))
+    if config.tested:
+        _test(run, config, fitted, fitted.training | search)
     else:
-        _announce(run, cohort, preset, str(join(config.settings.device)))
-        fitted = fit(config, cohort, preset)
-        if keep:
-            keep(fitted)
-        _finish(run, config, cohort, fitted._replace(training=fitted.training | search))
+        on_main(lambda: _finish_untested(run, config, fitted, fitted.training | search))
     return run
 
 
-def _announce(run: Run, cohort: TrainingCohort, preset: ChosenPreset, device: str) -> None:
-    model, sizes = run.record.model, {split: len(cohort.scans(split)) for split in SPLITS}
-    recipe = f", with the recipe of {preset.name}," if model != preset.name else ""
-    say(f"Training {model}{recipe} on {device}: {', '.join(f'{n} {split}' for split, n in sizes.items())}.")
+def _train_input(name: str, config: Config) -> tuple[Member, HeldOut]:
+    """From its run on disk, so that a resumed job goes on just as an unbroken one does."""
+    say(f"Input {name}:")
+    run = train_run(config, config.component("output").path)
+    return restore_model(run, device=join(config.settings.device)), on_main(lambda: load_held_out(run))
+
+
+def _announce(run: Run, config: Config) -> None:
+    cohort, model = config.component("cohort"), run.record.model
+    preset = model if run.record.inputs else config.component("preset").name
+    recipe = f", with the recipe of {preset}," if model != preset else ""
+    sizes = ", ".join(f"{len(cohort.scans(split))} {split}" for split in SPLITS)
+    say(f"Training {model}{recipe} on {join(config.settings.device)}: {sizes}.")
     if cohort.study.deconfound:
         count = effective_count([scan.weight for scan in cohort.scans("train")])
         say(f"With the weights of deconfound, the effective sample size is {count:.0f} training scans.")
     if cohort.fold == next(iter(cohort.study.plans)):  # once for all folds
         edited = run.path / "configs" / "train.json" if recipe or run.record.edits else None
-        for line in advice(cohort.study, cohort.settings, None if recipe else model, edited):
+        for line in advice(
+            cohort.study, cohort.settings, None if recipe or run.record.inputs else model, edited
+        ):
             say(line)
 
 
-def _finish(run: Run, config: Config, cohort: TrainingCohort, fitted: Fitted) -> None:
-    study, modality, preprocessing = cohort.study, cohort.study.modality, config.component("preprocessing")
-    learnt, load = cohort.subjects(preprocessing, "train", "val"), cohort.loader(preprocessing)
-    tested = learnt.subset(cohort.scans("test"))
+def _store(run: Run, config: Config, fitted: Fitted) -> None:
+    """The model, and what later jobs need to know of the training scans."""
+    cohort, (model, held_out, learnt, tested, training) = config.component("cohort"), fitted
+    modality = cohort.study.modality
+    for leftover in run.path.rglob(f"{PARTIAL}*"):  # from writes that were killed
+        if not leftover.is_relative_to(run.path / FOLDER):  # where other jobs may be writing
+            leftover.unlink()
     # A preset without epochs is chosen for its speed, which a slow baseline would spoil.
-    quick = not fitted.training["history"]
-    baselines = on_main(lambda: fit_baselines(modality.baselines, learnt, cohort.target, quick))
-    if new := held_out_sites(learnt, tested):
-        baselines = on_main(lambda: with_new_sites(modality.baselines, baselines, new))
-    network = config.component("network")
+    baselines = fit_baselines(modality.baselines, learnt, cohort.target, quick=not training["history"])
+    new = held_out_sites(learnt, tested)
+    arrays = {
+        BASELINES: with_new_sites(modality.baselines, baselines, new) if new else baselines,
+        ERRORS: widened(fit_errors(held_out, cohort.target), model.interval_widening),
+        run.states_file: {
+            name: values for name, values in model.state().items() if not name.startswith(NETWORK)
+        },
+    }
+    if not run.record.inputs:
+        save_weights(weights_of(config.component("network")), run.path / WEIGHTS)
+        modality.remember(run, cohort.scans("train"), learnt.image)
+        arrays[PROFILE] = fit_profile(fingerprints(run, learnt))
+    run.store(arrays)
 
-    def store() -> None:
-        for leftover in run.path.rglob(f"{PARTIAL}*"):  # from writes that were killed
-            if not leftover.is_relative_to(run.path / FOLDER):  # where other jobs may be writing
-                leftover.unlink()
-        save_weights(weights_of(network), run.path / "models" / "model.pt")
-        modality.remember(run, cohort.scans("train"), load)
-        beside = {
-            name: values for name, values in fitted.model.state().items() if not name.startswith(WEIGHTS)
-        }
-        arrays = {BASELINES: baselines, PROFILE: profile_of(modality, learnt.scans, load)}
-        for name, content in (arrays | {FEATURES: beside, ERRORS: fitted.errors}).items():
-            if content or name in arrays:
-                save_arrays(content, run.path / name)
 
-    on_main(store)
-    if not config.settings.tested:
-        summary = results.about(run) | fitted.training | leading_features([run])
-        write_model_card(run, summary, modality.describe(cohort.shape))
-        run.finish(summary)
-        return
-    tester = config.component("test::evaluator")
-    scores = score(tester, fitted.model, tested, cohort.target, modality, baselines)
-    add_errors(scores, fitted.errors)
+def _finish_untested(run: Run, config: Config, fitted: Fitted, training: dict[str, Any]) -> None:
+    run.store({HELD_OUT: held_out_arrays(fitted.held_out)})
+    summary = results.about(run) | training | leading_features([run])
+    write_model_card(run, summary, config.component("cohort").study.modality.describe(run.record.shape))
+    run.finish(summary)
+
+
+def _test(run: Run, config: Config, fitted: Fitted, training: dict[str, Any]) -> None:
+    cohort, (model, _, learnt, tested, _) = config.component("cohort"), fitted
+    study = cohort.study
+    gaps = len({scan.inputs_used for scan in study.cohort.scans}) > 1
+    scores = with_rivals(run, model, tested, fitted.test_outputs(config), gaps)
 
     def write() -> None:
-        save_arrays(group_saliency(modality, run, network, tested.scans, load, scores), run.path / SALIENCY)
-        note_sites(scores.rows, fitted.model, learnt, tested)
-        shift = notice(scores, modality, run.profile, tested.scans, load)
-        summary = results.summarise(scores, run, "test scans", study.cohort.excluded) | leading_features(
-            [run]
+        run.store({SALIENCY: group_saliency(run, config.component("network"), tested, scores)})
+        note_sites(scores.rows, model, learnt, tested)
+        found = (
+            {"shift": None}
+            | notice(run, scores, tested)
+            | evaluator_metrics(config.component("test::evaluator"))
         )
-        summary |= {"shift": shift, **fitted.training, **own_metrics(tester), "warnings": study.warnings()}
-        publish(run, cohort, scores, summary | at_chance(summary, modality.recommended))
+        summary = results.summarise(scores, run, "test scans", study.cohort.excluded)
+        summary |= found | training | {"warnings": study.warnings()}
+        _publish(run, cohort, scores, summary | at_chance(summary, study.modality.recommended))
 
     on_main(write)
 
 
-def publish(run: Run, cohort: TrainingCohort, scores: Scores, summary: dict[str, Any]) -> None:
+def _publish(run: Run, cohort: TrainingCohort, scores: Scores, summary: dict[str, Any]) -> None:
     study, splits = cohort.study, {split: cohort.scans(split) for split in SPLITS}
-    write_model_card(run, summary, study.modality.describe(cohort.shape))
     settings = {
         "Settings of train.json": run.record.settings | {"permutations": cohort.settings.permutations}
     }
     publication = Publication(run, study.modality, study.cohort, study.covariates, splits, settings)
-    publication.write(run.path, scores, summary, load_arrays(run.path / SALIENCY), summary)
+    with keeping_edits(run.path, *results.EDITABLE):
+        write_model_card(run, summary, study.modality.describe(cohort.shape))
+        publication.write(run.path, scores, summary, run.arrays(SALIENCY), summary)
 
 
-def _add_refit(run: Run, cohort: TrainingCohort, permutations: Permutations) -> None:
-    scores, saved = Scores.load(run.path / "scores.json"), read_json(run.path / "metrics.json")
+def _add_permutations(run: Run, cohort: TrainingCohort, permutations: Permutations) -> None:
+    scores, saved = Scores.load(run.path / "scores.json"), run.metrics
     summary = results.summarise(scores, run, saved["scored"], cohort.study.cohort.excluded)
-    publish(run, cohort, scores, saved | summary | permutations.summary(scores))
+    _publish(run, cohort, scores, saved | summary | permutations.summary(scores))

@@ -8,7 +8,7 @@ from monai_neurotx.data.layouts.participants import participant_key
 from monai_neurotx.data.layouts.sessions import session_key
 from monai_neurotx.data.phenotypes.features import FeatureTables
 from monai_neurotx.data.study.cohort import Cohort, Scan, find_table
-from monai_neurotx.data.study.visits import Visit, pair, stated_session
+from monai_neurotx.data.study.visits import Visit, having, pair, stated_session
 from monai_neurotx.io.tables import read_table
 from monai_neurotx.modalities.multimodal.finding import TABLE, Folder, kind_of_files
 from monai_neurotx.modalities.multimodal.inputs import Input, give_modalities
@@ -98,14 +98,19 @@ def gather(
         visit.inputs_used = tuple(has)
     cohort = _joined(folder, [visit for visit in visits if visit.inputs_used], cohorts)
     cohort.problems += [*problems, *_shared_files(inputs)]
-    if absent := [name for name in known if name not in inputs]:
-        cohort.warn(
-            f"Warning: no participant has the run's input {some(absent)}, so all are scored from the "
-            "others. Set inputs or features if it is there."
+    cohort.allow = settings.allow
+    absent = [name for name in known or inputs if not having(cohort.scans, name)]
+    if absent and cohort.scans:
+        cohort.refuse(
+            "missing_input",
+            f"No participant had the input {some(absent)}, so all were scored from the others.",
+            "Set inputs or features to say where it is, and check that its ids are spelt as in the table.",
         )
-    if len(inputs) > 1 and all(len(visit.inputs_used) == 1 for visit in cohort.scans):
-        cohort.warn(
-            "Warning: nobody has more than one input. Check that their ids and sessions are spelt alike."
+    elif len(inputs) > 1 and all(len(visit.inputs_used) == 1 for visit in cohort.scans):
+        cohort.refuse(
+            "missing_input",
+            "No participant had more than one input.",
+            "Check that their ids and sessions are spelt alike.",
         )
     return cohort, inputs
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from monai_neurotx.data.atlases import locate_atlas
 from monai_neurotx.data.phenotypes.features import FeatureTables
 from monai_neurotx.data.prepared import PreparedDataset
 from monai_neurotx.data.series_pipeline import is_image
@@ -18,15 +19,10 @@ from monai_neurotx.networks.presets import PRESETS
 from monai_neurotx.runs.run import Run
 from monai_neurotx.utils.assignments import assignments
 from monai_neurotx.utils.errors import InputError, refuse, some, unknown_name
-from monai_neurotx.utils.settings import Settings
+from monai_neurotx.utils.settings import SETTINGS, Settings
 
 _KINDS: dict[str, type[Modality]] = {SERIES: Series, T1W: Volumes, ALIGNED: Volumes}
 _WORDS = {SERIES: "time series", T1W: "T1w volumes", ALIGNED: "volumes of another contrast", TABLE: "a table"}
-# Settings that only one bundle's inputs use
-_ONLY = {
-    "minit": ("preprocess", "img_size", "denoise", "bias_correction"),
-    "mhatc": ("confounds", "transpose"),
-}
 
 
 @dataclass
@@ -59,8 +55,13 @@ class Input:
         ]
 
 
-def choose_models(inputs: Mapping[str, Input], text: str | None) -> dict[str, str]:
-    """Each scan input's preset. A preset without a name serves every input that it suits."""
+def choose_models(
+    inputs: Mapping[str, Input], text: str | None, pretrained: Mapping[str, str]
+) -> dict[str, str]:
+    """Each scan input's preset. A preset without a name serves every input that it suits.
+
+    `pretrained` has those of any weights that inputs start from.
+    """
     given, problems = assignments("model", text, unnamed=True), []
     for name, model in given.items():
         if model not in PRESETS:
@@ -75,7 +76,9 @@ def choose_models(inputs: Mapping[str, Input], text: str | None) -> dict[str, st
             problems.append(f"{model} suits none of the inputs that have no preset of their own.")
     refuse(problems, "Cannot use these presets")
     return {
-        name: given.get(name) or (given[""] if "" in given and own.suits(given[""]) else own.default_model)
+        name: given.get(name)
+        or pretrained.get(name)
+        or (given[""] if "" in given and own.suits(given[""]) else own.default_model)
         for name, own in inputs.items()
         if own.kind != TABLE
     }
@@ -86,7 +89,7 @@ def _choose_atlases(inputs: Mapping[str, Input], settings: Settings) -> None:
     for name, path in assignments("atlases", settings.atlases).items():
         if name not in series:
             raise InputError(unknown_name("input of time series", name, series))
-        series[name].atlas = Path(path).expanduser().absolute()
+        series[name].atlas = locate_atlas(path, settings.cache)
     if not settings.atlas:
         return
     others = [own for own in series.values() if not own.atlas]
@@ -103,15 +106,11 @@ def give_modalities(inputs: Mapping[str, Input], settings: Settings) -> None:
     """As the settings ask, or as each input's own run has it. A setting that no input uses is refused."""
     _choose_atlases(inputs, settings)
     scanned = {name: own for name, own in inputs.items() if own.kind != TABLE}
-    for bundle, names in _ONLY.items():
-        changed = [
-            name
-            for name in names
-            if getattr(settings, name)
-            not in (getattr(Settings, name), False if name == "transpose" else None)
-        ]
-        if changed and not any(_KINDS[own.kind].bundle == bundle for own in scanned.values()):
-            raise InputError(f"None of the inputs is of a kind that uses {changed[0]}. Leave it unset.")
+    bundles = {_KINDS[each.kind].bundle for each in scanned.values()}
+    for name in settings.changed(SETTINGS):
+        users = set(SETTINGS[name].bundles) - {settings.bundle}
+        if users and not users & bundles and (name != "transpose" or settings.transpose):
+            raise InputError(f"None of the inputs is of a kind that uses {name}. Leave it unset.")
     for own in scanned.values():
         kind, asked = _KINDS[own.kind], replace(settings, atlas=own.atlas)
         if own.run:

@@ -1,17 +1,13 @@
 """Several inputs as one modality, whose scans are visits. It hands each input's files to that input's own."""
 
-import hashlib
-import json
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
 from monai_neurotx.data.demo import cached_demo, write_synthetic_inputs
-from monai_neurotx.data.items import Load
-from monai_neurotx.data.study.cohort import Cohort, Scan
-from monai_neurotx.data.study.visits import Visit, files_of, scans_of, visits_of, who_has_what
+from monai_neurotx.data.study.cohort import Cohort
+from monai_neurotx.data.study.visits import Visit, files_of, visits_of, who_has_what
 from monai_neurotx.members.base import Member
 from monai_neurotx.modalities.base import Modality
 from monai_neurotx.modalities.multimodal.finding import ALIGNED, T1W
@@ -23,6 +19,7 @@ from monai_neurotx.modalities.scans import Failures
 from monai_neurotx.modalities.volumes.aligned import REFERENCE, AlignedVolumes, lacks_t1
 from monai_neurotx.runs.run import Run
 from monai_neurotx.utils.errors import InputError
+from monai_neurotx.utils.files import json_digest
 from monai_neurotx.utils.settings import Settings
 
 VERSION = 1
@@ -74,9 +71,8 @@ class Multimodal(Modality):
     def record(self) -> dict[str, Any]:
         return {"version": VERSION}
 
-    def models(self) -> dict[str, str]:
-        """The preset of each input that has scans."""
-        return choose_models(self.inputs, self.settings.model)
+    def models(self, pretrained: Mapping[str, str]) -> dict[str, str]:
+        return choose_models(self.inputs, self.settings.model, pretrained)
 
     def find(self, folder: Path) -> list[Path]:
         return []
@@ -103,7 +99,6 @@ class Multimodal(Modality):
         return [f"Kinds of input: {kinds}.", *who_has_what(cohort.scans, list(self.inputs))]
 
     def each(self, cohort: Cohort) -> Iterator[tuple[str, Modality, Cohort]]:
-        """The inputs that have scans, each with a cohort of its files that shares the list of problems."""
         for name, own in self.inputs.items():
             if own.modality and (scans := files_of(cohort.scans, name)):
                 yield name, own.modality, replace(cohort, scans=scans, found=own.found, excluded=[], notes=[])
@@ -158,9 +153,11 @@ class Multimodal(Modality):
         }
         for numbers in (own.of(visit) for own in tables.values()):
             rows.append(
-                _digest(visit.key, numbers, len(numbers) < FEWEST_TELLING and str(cohort.root.resolve()))
+                json_digest(
+                    [visit.key, numbers, len(numbers) < FEWEST_TELLING and str(cohort.root.resolve())]
+                )
             )
-        whole = [_digest(*rows, *(scan.digests[index] for scan in scans)) for index in (0, 1)]
+        whole = [json_digest([*rows, *(scan.digests[index] for scan in scans)]) for index in (0, 1)]
         visit.digests = (*whole, *rows, *(digest for scan in scans for digest in scan.digests))
 
     def network_arguments(self, shape: Sequence[int]) -> dict[str, Any]:
@@ -172,21 +169,3 @@ class Multimodal(Modality):
 
     def describe(self, shape: Sequence[int]) -> str:
         return "; ".join(f"{name}, {own.words}" for name, own in self.inputs.items())
-
-    def pictures(self, scan: Scan, load: Load) -> list[bytes]:
-        return [
-            picture
-            for name, own in self.inputs.items()
-            for part in scans_of([scan], name)
-            if own.modality and own.run
-            for picture in own.modality.pictures(part, _loader(own.run.path))
-        ]
-
-
-@cache
-def _loader(run: Path) -> Load:
-    return Run.open(run).loader()
-
-
-def _digest(*content: Any) -> str:
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()

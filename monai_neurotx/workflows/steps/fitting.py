@@ -1,83 +1,112 @@
-"""Training a config's network, and fitting all that belongs to the model beside it."""
+"""Fitting the whole model of one fold. Training, trials, permutations and the estimators all come here."""
 
+import gc
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from monai.utils import set_determinism
 
 from monai_neurotx.bundle.config import Config
-from monai_neurotx.bundle.preset import ChosenPreset
-from monai_neurotx.bundle.training_cohort import TrainingCohort
-from monai_neurotx.data.phenotypes.target import Target
-from monai_neurotx.engines.checkpoints import Checkpoints
+from monai_neurotx.bundle.inputs import input_configs, input_subjects
 from monai_neurotx.engines.forecast import Forecast
 from monai_neurotx.engines.scoring import predict_unobserved
-from monai_neurotx.engines.step import TrainingStep
 from monai_neurotx.evaluation.metrics import metrics
 from monai_neurotx.members.base import HeldOut, Member
-from monai_neurotx.members.features import WithFeatures
-from monai_neurotx.members.network import Network
-from monai_neurotx.members.prediction_intervals import fit_errors, widened
+from monai_neurotx.members.features import TableRidge, WithFeatures
+from monai_neurotx.members.inputs import Input, InputStack
 from monai_neurotx.members.restoring import trainable
-from monai_neurotx.utils.arrays import Arrays
+from monai_neurotx.views.subjects import Subjects
 from monai_neurotx.workflows.steps.harmonising import learn_held_out_sites
+from monai_neurotx.workflows.steps.scoring import model_outputs
 
 HANDLERS = ("train::trainer::train_handlers", "validate::evaluator::val_handlers")
+FitInput = Callable[[str, Config], tuple[Member, HeldOut]]
 
 
 class Fitted(NamedTuple):
-    """`training` is what `metrics.json` says of it, and `errors` give a regression its intervals."""
+    """`training` is what `metrics.json` says of how it went."""
 
     model: Member
-    training: dict[str, Any]
-    errors: Arrays
     held_out: HeldOut
+    learnt: Subjects
+    tested: Subjects
+    training: dict[str, Any]
+
+    def test_outputs(self, config: Config) -> np.ndarray:
+        evaluator = config.component("test::evaluator")
+        if evaluator:
+            evaluator.network = self.model.module(self.tested.cache)
+        return model_outputs(evaluator, self.model, self.tested)
 
 
-def _forecast(step: TrainingStep, cohort: TrainingCohort, preset: ChosenPreset) -> Forecast:
-    study, fastest = cohort.study, cohort.study.modality.fastest
-    validated = len(cohort.scans("val")) / (len(cohort.scans("train")) * preset.recipe.repeats)
-    faster = None if fastest == preset.name or preset.pretrained else fastest
-    return Forecast(step, validated, len(study.plans), cohort.permutations, faster)
+def fit_fold(config: Config, fit_input: FitInput | None = None) -> Fitted:
+    """Fit the model of a `train.json` on its cohort's training and validation scans.
+
+    Args:
+        fit_input: for a multimodal model, fits one named input by that input's own config.
+    """
+    set_determinism(config.settings.seed, use_deterministic_algorithms=None)
+    cohort = config.component("cohort")
+    training: dict[str, Any] = {"chosen_epoch": None, "history": []}
+    if cohort.study.modality.inputs:
+        assert fit_input
+        model, learnt = _stack(config, config.component("output").path, fit_input)
+    else:
+        model, learnt = (
+            _network(config, training),
+            cohort.subjects(config.component("preprocessing"), "train", "val"),
+        )
+    target, tested = cohort.target, learnt.subset(cohort.scans("test"))
+    held_out = model.fit(learnt, target).held_out(learnt, target)
+    learn_held_out_sites(model, learnt, tested)
+    validation = held_out.validation or held_out
+    plan = cohort.study.plans[cohort.fold]
+    scans = [scan for scan in validation.scans if plan[scan.key] == "val"] or validation.scans
+    outputs = validation.outputs if len(scans) == len(validation.scans) else validation.of(scans)
+    figures = metrics(target, target.values(scan.label for scan in scans), target.decode(outputs))
+    return Fitted(model, held_out, learnt, tested, {"validation": figures, **training})
 
 
-def _attach_trainer(
-    config: Config, cohort: TrainingCohort, preset: ChosenPreset | None, network: Network
-) -> Checkpoints:
-    trainer, checkpoints = config.component("train::trainer"), config.component("train::checkpoints")
-    lists = [config.component(name) for name in HANDLERS if config.parser.get(name)]
-    if preset:
-        _forecast(checkpoints.step, cohort, preset).attach(trainer)
+def _network(config: Config, training: dict[str, Any]) -> Member:
+    """Around the config's `network`, which `train#trainer` will train. That fills in `training`."""
+    cohort, preset = config.component("cohort"), config.component("preset")
+    study, validation = cohort.study, cohort.scans("val")
 
     def train() -> HeldOut:
-        checkpoints.train(trainer, [handler for handlers in lists for handler in handlers or ()])
-        return HeldOut(cohort.scans("val"), predict_unobserved(checkpoints.evaluator))
+        if not preset.recipe.epochs:
+            return HeldOut(validation, np.zeros((len(validation), cohort.target.outputs)))
+        gc.collect()  # An earlier fit's engines and handlers refer to each other, and hold its scans.
+        trainer, checkpoints = config.component("train::trainer"), config.component("train::checkpoints")
+        validated = len(validation) / (len(cohort.scans("train")) * preset.recipe.repeats)
+        faster = (
+            None if study.modality.fastest == preset.name or preset.pretrained else study.modality.fastest
+        )
+        Forecast(checkpoints.step, validated, len(study.plans), cohort.permutations, faster).attach(trainer)
+        checkpoints.train(trainer, [handler for name in HANDLERS for handler in config.component(name) or ()])
+        training.update(chosen_epoch=checkpoints.best["epoch"], history=checkpoints.history)
+        if checkpoints.key_metric:
+            training["chosen_by"] = checkpoints.key_metric
+        return HeldOut(validation, predict_unobserved(checkpoints.evaluator))
 
-    network.train = train
-    return checkpoints
-
-
-def fit(config: Config, cohort: TrainingCohort, preset: ChosenPreset | None = None) -> Fitted:
-    """Fit the whole model, whose network `train#trainer` trains. With `preset`, forecast the time."""
-    network, study, target = trainable(config.component("network")), cohort.study, cohort.target
-    network.elsewhere, checkpoints = study.modality.elsewhere, None
-    if network.by_gradients:
-        checkpoints = _attach_trainer(config, cohort, preset, network)
-    else:
-        network.train = lambda: HeldOut(scans := cohort.scans("val"), np.zeros((len(scans), target.outputs)))
-    model = WithFeatures(network, study.features.columns) if study.features else network
-    subjects = cohort.subjects(config.component("preprocessing"), "train", "val")
-    held_out = model.fit(subjects, target).held_out(subjects, target)
-    learn_held_out_sites(model, subjects, subjects.subset(cohort.scans("test")))
-    training = without_epochs(held_out, target)
-    if checkpoints:
-        training |= {"chosen_epoch": checkpoints.best["epoch"], "history": checkpoints.history}
-        training |= {"chosen_by": checkpoints.key_metric} if checkpoints.key_metric else {}
-    return Fitted(model, training, widened(fit_errors(held_out, target), model.interval_widening), held_out)
+    member = trainable(config.component("network"), train=train, elsewhere=study.modality.elsewhere)
+    return WithFeatures(member, study.features.columns) if study.features else member
 
 
-def without_epochs(held_out: HeldOut, target: Target) -> dict[str, Any]:
-    """What `metrics.json` says of a fit that had no gradient descent."""
-    validation = held_out.validation or held_out
-    truth = target.values(scan.label for scan in validation.scans)
-    figures = metrics(target, truth, target.decode(validation.outputs))
-    return {"validation": figures, "chosen_epoch": None, "history": []}
+def _stack(config: Config, folder: Path, fit_input: FitInput) -> tuple[Member, Subjects]:
+    """With the inputs that have scans fitted already, and the subjects to fit the rest on."""
+    cohort, configs = config.component("cohort"), input_configs(config, folder)
+    outputs, members, scanned, tables = cohort.target.outputs, [], {}, {}
+    for name, each in cohort.study.modality.inputs.items():
+        if each.tables:
+            tables[name] = each.tables
+            members.append(Input(name, TableRidge(each.tables.columns), outputs))
+        else:
+            model, held_out = fit_input(name, configs[name])
+            members.append(Input(name, model, outputs, held_out))
+            scanned[name] = (
+                configs[name].component("cohort").subjects(configs[name].component("preprocessing"))
+            )
+    learnt = input_subjects(cohort.scans("train", "val"), scanned, tables, cohort.study.covariates)
+    return InputStack(members), learnt

@@ -1,11 +1,12 @@
 """What a job does about `harmonise`, beyond fitting."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from monai_neurotx.data.study.batches import at_other_sites, check_sizes, sites_of
 from monai_neurotx.members.base import Member
+from monai_neurotx.members.inputs import InputStack
 from monai_neurotx.members.site_effects import guess_sites, learn_sites
+from monai_neurotx.runs.inputs import rows_with
 from monai_neurotx.runs.run import Run
 from monai_neurotx.views.subjects import Subjects
 
@@ -17,7 +18,13 @@ def held_out_sites(learnt: Subjects, tested: Subjects) -> Subjects | None:
 
 
 def learn_held_out_sites(model: Member, learnt: Subjects, tested: Subjects) -> None:
-    if new := held_out_sites(learnt, tested):
+    """Of several inputs, those with scans have done so in their own training."""
+    if isinstance(model, InputStack):
+        for table in (each for each in model.inputs if not each.reads_images):
+            learn_held_out_sites(table.member, table.own(learnt), table.own(tested))
+        return
+    new = held_out_sites(learnt, tested)
+    if new:
         learn_sites(model, new)
 
 
@@ -29,9 +36,13 @@ def new_site_subjects(run: Run, subjects: Subjects) -> Subjects | None:
 
 
 def note_sites(
-    rows: Sequence[dict[str, Any]], model: Member, learnt: Subjects, tested: Subjects, name: str = ""
+    rows: list[dict[str, Any]], model: Member, learnt: Subjects, tested: Subjects, name: str = ""
 ) -> None:
     """Give the tested scans' rows their guessed sites. One that training lacked cannot be guessed."""
+    if isinstance(model, InputStack):
+        for each in model.inputs:
+            note_sites(rows_with(each.name, rows), each.member, each.own(learnt), each.own(tested), each.name)
+        return
     sites = sites_of(learnt.scans)
     for row in rows if sites else ():
         row["new_site"] = row.get("new_site") or row["batch"] not in sites

@@ -1,12 +1,10 @@
 """`permutations`: the whole training again on shuffled labels. Each leaves one small file."""
 
 import contextlib
-import gc
-import hashlib
 import io
-import json
 import math
 import shutil
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,34 +12,37 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from monai.utils import set_determinism
+from ignite import distributed as idist
 
 from monai_neurotx.bundle.config import Config
+from monai_neurotx.bundle.recording import job_key, used_inputs
 from monai_neurotx.bundle.study import Study
 from monai_neurotx.engines.distributed import on_main, say, share_out
+from monai_neurotx.engines.forecast import spoken
 from monai_neurotx.evaluation.scores import Scores
 from monai_neurotx.evaluation.significance import merit, share_as_good
-from monai_neurotx.members.linear.refits import Refits
+from monai_neurotx.members.base import HeldOut, Member
+from monai_neurotx.members.linear.refits import Refits, Split
+from monai_neurotx.members.linear.rows import Rows
+from monai_neurotx.members.linear.solvers import EXACT_ROWS
+from monai_neurotx.members.linear_model import RidgeNetwork
+from monai_neurotx.members.restoring import trainable
+from monai_neurotx.networks.incomplete import bare
 from monai_neurotx.runs.output import OutputFolder
-from monai_neurotx.runs.resuming import MAY_CHANGE
 from monai_neurotx.utils.errors import InputError, some
 from monai_neurotx.utils.files import read_versioned, safe_name, write_json
-from monai_neurotx.utils.settings import Settings
-from monai_neurotx.workflows.steps.fitting import fit
-from monai_neurotx.workflows.steps.ridge_refits import refit, ridge_refits
-from monai_neurotx.workflows.steps.scoring import model_outputs
-from monai_neurotx.workflows.steps.stacking import fit_stack
+from monai_neurotx.views.base import FixedFeatures
+from monai_neurotx.workflows.steps.fitting import fit_fold
 from monai_neurotx.workflows.steps.tuning.search import tuned
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FOLDER = "permutations"
 QUICK_ONES_SHOWN = 50  # of permutations that take a moment, one in so many is announced
-# The second release's keys were made without these settings.
-_LATER = ("classes", "fit_on", "tune", "trials", "harmonise", "harmonize", "inputs")
-_PARTS = ("preset", "network_def", "preprocessing", "train", "validate", "test")
+_LEARN_MORE = ("features", "harmonise", "inputs", "tune")  # than one ridge model, in each fold
+Predicted = tuple[np.ndarray, np.ndarray]  # the true and predicted values of one fold's test scans
 
 
-@dataclass(frozen=True)
+@dataclass
 class Permutations:
     """`config` is the training's, and `folds` are those of the study whose test scans make the score."""
 
@@ -51,24 +52,19 @@ class Permutations:
     output: Path
 
     def __post_init__(self) -> None:
-        if self.config.settings.permutations and "cohort" not in self.config.parser:
-            raise InputError("permutations cannot be used with a train.json of version 0.1. Use today's.")
+        self._is_forecast = False
+        # Files of version 1 have a key of another kind. The run that they belong to is checked instead.
+        self._has_run = (self.output / "folds").is_dir() or (self.output / "configs").is_dir()
         on_main(self.missing)  # which refuses those of another job, before any long work
 
     @cached_property
     def _key(self) -> str:
-        """Of all that a permutation's score depends on."""
-        settings, raw = self.config.settings.own(), self.config.raw()
-        unset = [name for name in _LATER if name in settings and settings[name] == getattr(Settings, name)]
-        described = [
-            {name: value for name, value in settings.items() if name not in (*MAY_CHANGE, *unset)},
-            {name: raw.get(name) for name in _PARTS},
-            sorted([s.key, s.label, s.site, s.group, s.digests[1]] for s in self.study.cohort.scans),
-            [self.study.plans, self.study.digest()],
-        ]
-        if len(set(self._strata)) > len({scan.site for scan in self.study.cohort.scans}):
-            described.append(self._strata)
-        return hashlib.sha256(json.dumps(described, sort_keys=True, default=str).encode()).hexdigest()[:16]
+        used = used_inputs(self.config.settings, self.study)
+        return job_key(self.config, self.study, self.study.plans, used, self._strata)
+
+    @cached_property
+    def _strata(self) -> list[str]:
+        return self.study.strata(self.config.settings)
 
     def _file(self, number: int) -> Path:
         return self.output / FOLDER / f"{number}.json"
@@ -76,7 +72,12 @@ class Permutations:
     def _saved(self) -> dict[int, dict[str, Any]]:
         files = {number: self._file(number) for number in range(self.config.settings.permutations)}
         saved = {n: read_versioned(path, FORMAT_VERSION) for n, path in files.items() if path.is_file()}
-        if others := [files[number].name for number, own in saved.items() if own["job"] != self._key]:
+        others = [
+            files[number].name
+            for number, content in saved.items()
+            if not (self._has_run if content["format_version"] == 1 else content["job"] == self._key)
+        ]
+        if others:
             raise InputError(
                 f"{some(others)} in {self.output / FOLDER} came from other settings or data. "
                 "Put those back, or remove these files."
@@ -88,15 +89,15 @@ class Permutations:
 
     def run(self) -> None:
         """Those that are missing, or only the one that `permutation` names."""
-        share_out(
-            [n for n in on_main(self.missing) if self.config.settings.permutation in (None, n)], self._run
-        )
+        wanted = [n for n in on_main(self.missing) if self.config.settings.permutation in (None, n)]
+        turns = math.ceil(len(wanted) / idist.get_world_size())
+        share_out(wanted, lambda number: self._run(number, turns))
 
-    def _run(self, number: int) -> None:
-        settings = self.config.settings
-        study = self.study.permuted(settings, number, self._strata, validated=not self._refits)
-        if self._refits:
-            score = self._store(number, refit(self._refits, study, self.folds))
+    def _run(self, number: int, turns: int) -> None:
+        settings, refits, began = self.config.settings, self._refits, time.perf_counter()
+        study = self.study.permuted(settings, number, self._strata, validated=not refits)
+        if refits:
+            score = self._store(number, _refit_ridge(refits, study, self.folds))
         else:
             # Its checkpoints are found again after a kill, but never by a job with other settings.
             work = self.output / FOLDER / f".{number}-{self._key}"
@@ -107,47 +108,69 @@ class Permutations:
                     ]
                 score = self._store(number, folds)
             on_main(lambda: shutil.rmtree(work, ignore_errors=True))
-        if not self._refits or settings.permutation is not None or number % QUICK_ONES_SHOWN == 0:
+        if not refits or settings.permutation is not None or number % QUICK_ONES_SHOWN == 0:
             name = "AUC" if study.target.classes else "mean absolute error"
             say(f"Permutation {number + 1} of {settings.permutations}: {name} {score:.3f}")
+        if turns > 1 and not (refits or self._is_forecast):
+            say(f"Expected time for the others: about {spoken((turns - 1) * (time.perf_counter() - began))}.")
+            self._is_forecast = True
 
-    @cached_property
-    def _strata(self) -> list[str]:
-        return self.study.strata(self.config.settings)
-
-    @cached_property
-    def _refits(self) -> Refits | None:
-        return ridge_refits(self.config, self.study, self.folds[0])
-
-    def _store(self, number: int, folds: Sequence[tuple[np.ndarray, np.ndarray]]) -> float:
+    def _store(self, number: int, folds: Sequence[Predicted]) -> float:
         truth, scores = (np.concatenate(parts) for parts in zip(*folds, strict=True))
         score = abs(float(merit(self.study.target, truth[None], scores)[0]))
         saved = {"job": self._key, "score": score if math.isfinite(score) else None}
         on_main(lambda: write_json(self._file(number), {"format_version": FORMAT_VERSION, **saved}))
         return score
 
-    def _refit(self, study: Study, fold: str, folder: Path) -> tuple[np.ndarray, np.ndarray]:
-        """The true and predicted values of one fold's test scans. No baseline or report is needed."""
-        config = self.config.again(fold=fold or None, output_dir=folder, resume=False)
-        config, _ = tuned(config, study, folder)  # a search is part of what is repeated
-        cohort = config.component("cohort")
-        cohort.study = study
-        truth = study.target.values(scan.label for scan in cohort.scans("test"))
-        if study.modality.wiring.has_inputs:
-            stacked = fit_stack(cohort, folder)
-            return truth, cohort.target.decode(stacked.model.decision_function(stacked.tested))
-        set_determinism(config.settings.seed, use_deterministic_algorithms=None)
-        config.component("network")
-        model, tested = fit(config, cohort).model, cohort.subjects(config.component("preprocessing"), "test")
-        outputs = model_outputs(config.component("test::evaluator"), model, tested)
-        gc.collect()
-        return truth, cohort.target.decode(outputs)
+    def _refit(self, study: Study, fold: str, folder: Path) -> Predicted:
+        """Any search is part of what is repeated. No baseline or report is needed."""
+        config = self.config.again(fold=fold or None, output_dir=folder, resume=False).with_cohort(
+            study=study
+        )
+        config = tuned(config, folder)[0]
+        fitted, target = fit_fold(config, _refit_input), config.component("cohort").target
+        return target.values(scan.label for scan in fitted.tested.scans), target.decode(
+            fitted.test_outputs(config)
+        )
+
+    @cached_property
+    def _refits(self) -> Refits | None:
+        """For a model that is one ridge regression on fixed features, which need no scan to be read again."""
+        config, scans = self.config, self.study.cohort.scans
+        if config.settings.changed(_LEARN_MORE) or len(scans) > EXACT_ROWS or self.study.modality.inputs:
+            return None
+        config = config.again(fold=self.folds[0] or None).with_cohort(study=self.study)
+        network = bare(config.component("network_def"))
+        # An edited evaluator may change the outputs.
+        if config.raw()["test"] != config.shipped["test"] or type(trainable(network)) is not RidgeNetwork:
+            return None
+        subjects = config.component("cohort").subjects(config.component("preprocessing")).subset(scans)
+        view, rows = FixedFeatures(network.eval()), Rows(len(scans), subjects.cache)
+        for row in subjects.rows(lambda one: one.view(view).flatten(1).cpu().numpy(), "Reading the features"):
+            rows.append(row)
+        return Refits(rows)
 
     def summary(self, scores: Scores) -> dict[str, Any]:
         """For `metrics.json`, once all are finished: their scores, and how the true labels' compares."""
         if not self.config.settings.permutations or self.missing():
             return {}
-        found = [own["score"] for own in self._saved().values()]
+        found = [content["score"] for content in self._saved().values()]
         shuffled = np.array(found, dtype=float) * (1 if scores.target.classes else -1)
-        own = merit(scores.target, scores.truth[None], scores.model)[0]
-        return {"refit_p_value": share_as_good(own, shuffled), "permutations": found}
+        true = merit(scores.target, scores.truth[None], scores.model)[0]
+        return {"refit_p_value": share_as_good(true, shuffled), "permutations": found}
+
+
+def _refit_input(name: str, config: Config) -> tuple[Member, HeldOut]:
+    return fit_fold(tuned(config, config.component("output").path)[0])[:2]
+
+
+def _refit_ridge(refits: Refits, study: Study, folds: Sequence[str]) -> list[Predicted]:
+    keys, splits = [scan.key for scan in study.cohort.scans], []
+    for fold in folds:
+        parts, scans = np.array([study.plans[fold][key] for key in keys]), study.weighed(fold, "train", "val")
+        learnt = np.flatnonzero((parts == "train") | (parts == "val"))
+        splits.append(Split(learnt, [scans[row] for row in learnt.tolist()], np.flatnonzero(parts == "test")))
+    target = study.target.scaled_to(study.cohort.scans)  # which cancels out, as ridge is linear in a number
+    truth = target.values(scan.label for scan in study.cohort.scans)
+    outputs = refits.outputs(splits, target)
+    return [(truth[split.tested], target.decode(found)) for split, found in zip(splits, outputs, strict=True)]

@@ -4,10 +4,15 @@ from monai_neurotx.bundle.backbone import check_backbone, choose_backbone
 from monai_neurotx.bundle.config import Config
 from monai_neurotx.networks.presets import PRESETS
 from monai_neurotx.workflows.steps.tuning.checking import check_space
+from monai_neurotx.workflows.steps.tuning.space import parse_space
 
 
 def check_training(config: Config) -> None:
     """`config` is a `train.json`."""
+    if config.kind.wiring.has_inputs:  # whose inputs are known only once the cohort has been read
+        if config.settings.tune:
+            parse_space(config.settings.tune)
+        return
     check_space(config)
     _check_training_backbone(config)
 

@@ -1,114 +1,108 @@
-"""Scoring a model beside its baselines, as training and evaluation both do."""
+"""Scoring any run's model beside its rivals, as training and the jobs that apply it all do."""
 
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 from monai.engines import SupervisedEvaluator
-from torch import Tensor, nn
+from torch import nn
 
-from monai_neurotx.bundle.config import Config
-from monai_neurotx.data.items import Load
-from monai_neurotx.data.phenotypes.target import Target
-from monai_neurotx.data.study.cohort import Scan
+from monai_neurotx.bundle.runtime import with_subjects
 from monai_neurotx.data.study.splits import evenly
 from monai_neurotx.engines.distributed import on_main
 from monai_neurotx.engines.scoring import figures_of, predict
 from monai_neurotx.evaluation.scores import Scores, describe
 from monai_neurotx.members.base import Member, decisions
 from monai_neurotx.members.baselines import restore_baselines, score_confounds
+from monai_neurotx.members.inputs import Input, InputStack
 from monai_neurotx.members.prediction_intervals import bounds_and_gap
-from monai_neurotx.modalities.base import Views
-from monai_neurotx.modalities.figures import Figures, pattern_sums
-from monai_neurotx.networks.export import OnnxNetwork
-from monai_neurotx.runs.model import restore_model
-from monai_neurotx.runs.run import Run
+from monai_neurotx.members.trivial_baselines import MISSING_INPUTS, Constant, LevelMeans
+from monai_neurotx.modalities import modality_of
+from monai_neurotx.modalities.figures import pattern_sums
+from monai_neurotx.runs.inputs import input_runs
+from monai_neurotx.runs.run import BASELINES, ERRORS, Run
 from monai_neurotx.utils.arrays import Arrays
 from monai_neurotx.views.subjects import Subjects
 
 PATTERN_SCANS = 500  # more would hardly change it, and would be read again
 
 
-def applied_model(config: Config, run: Run, evaluator: SupervisedEvaluator) -> Member:
-    """The run's model around the evaluator's network. Where ONNX Runtime runs that, around the original."""
-    return restore_model(
-        run, evaluator.network if config.settings.runtime == "torch" else config.component("network_def")
-    )
-
-
-def model_outputs(evaluator: SupervisedEvaluator, model: Member, subjects: Subjects) -> np.ndarray:
-    """Have the evaluator, with its inferer, metrics and handlers, run the whole model."""
-    if not isinstance(evaluator.network, OnnxNetwork):  # which is the whole model already
-        model.cache_views(subjects)
-        evaluator.network = model.module(subjects.cache)
-    has_features, is_harmonised = "features" in subjects.readers, any(scan.batch for scan in subjects.scans)
-    if has_features or is_harmonised:
-        inferer = evaluator.inferer
-
-        def with_tables(images: Tensor, network: nn.Module, *arguments: Any, **options: Any) -> Tensor:
-            index = evaluator.state.batch["index"]
-            more = {"features": subjects["features"][index].to(images.device)} if has_features else {}
-            more |= {"scans": [subjects.scans[k] for k in index]} if is_harmonised else {}
-            return inferer(images, partial(network, **more), *arguments, **options)
-
-        evaluator.inferer = with_tables  # type: ignore[assignment]
+def model_outputs(evaluator: SupervisedEvaluator | None, model: Member, subjects: Subjects) -> np.ndarray:
+    """By the evaluator whose network is `model`, with its inferer, metrics and handlers, if there is one."""
+    model.cache_views(subjects)
+    if evaluator is None:
+        return on_main(lambda: model.decision_function(subjects))
+    evaluator.prepare_batch = partial(with_subjects, evaluator.prepare_batch, subjects)
     return predict(evaluator)
 
 
-def score(
-    evaluator: SupervisedEvaluator,
-    model: Member,
-    subjects: Subjects,
-    target: Target,
-    modality: Views,
-    arrays: Arrays,
-) -> Scores:
-    """`arrays` are the states of the baselines."""
-    outputs, rivals = (
-        model_outputs(evaluator, model, subjects),
-        restore_baselines(modality.baselines, arrays, model, target),
-    )
-    parts = {name: part for name, part in model.parts().items() if name not in rivals}
-    found = on_main(lambda: decisions(parts | rivals, subjects))
+def evaluator_metrics(evaluator: SupervisedEvaluator | None) -> dict[str, Any]:
+    """For `metrics.json`: those that an edited config has given the evaluator."""
+    found = evaluator and figures_of(evaluator.state.metrics)
+    return {"evaluator_metrics": found} if found else {}
+
+
+def scores_of(run: Run, model: Member, subjects: Subjects, outputs: np.ndarray) -> Scores:
+    """The model's own, with the prediction intervals and corrected gaps of a run that knows its errors."""
     covariates = subjects["covariates"] if "covariates" in subjects.readers else [None] * len(subjects.scans)
-    return Scores(
-        target,
-        [describe(*scan) for scan in zip(subjects.scans, covariates, strict=True)],
-        target.decode(outputs),
-        {name: target.decode(found[name]) for name in rivals},
-        {name: target.decode(found[name]) for name in parts},
-        {name: target.decode(values) for name, values in score_confounds(arrays, subjects, target).items()},
-    )
+    rows = [describe(*scan) for scan in zip(subjects.scans, covariates, strict=True)]
+    scores, errors = Scores(run.target, rows, run.target.decode(outputs)), run.arrays(ERRORS)
+    for row, scan, (predicted, *_) in zip(rows, subjects.scans, scores.model.tolist(), strict=True):
+        if errors:
+            widened = errors | {"half_width": errors["half_width"] * model.error_ratio(scan)}
+            row |= bounds_and_gap(widened, predicted, row["label"] and float(row["label"]))
+    return scores
 
 
-def add_errors(scores: Scores, errors: Arrays) -> None:
-    """Give each row its prediction interval and corrected gap, if the run knows its errors."""
-    for row, (predicted, *_) in zip(scores.rows, scores.model.tolist(), strict=True):
-        row |= bounds_and_gap(errors, predicted, row["label"] and float(row["label"])) if errors else {}
+def with_rivals(
+    run: Run, model: Member, subjects: Subjects, outputs: np.ndarray, gaps: bool = False
+) -> Scores:
+    """`scores_of`, beside the model's parts, the baselines and the confounds.
+
+    With `gaps`, some in the whole cohort lack an input. Every fold must then score that confound.
+    """
+    scores, target, arrays = scores_of(run, model, subjects, outputs), run.target, run.arrays(BASELINES)
+    if run.record.inputs:
+        baselines = _input_baselines(run)
+    else:
+        baselines = restore_baselines(modality_of(run).baselines, arrays, model, target)
+    parts = {name: part for name, part in model.parts().items() if name not in baselines}
+    found = on_main(lambda: decisions(parts | baselines, subjects))
+    confounds = score_confounds(arrays, subjects, target)
+    if gaps:
+        confounds[MISSING_INPUTS] = (
+            LevelMeans(MISSING_INPUTS, target).load_state(arrays).decision_function(subjects)
+        )
+    scores.baselines = {name: target.decode(found[name]) for name in baselines}
+    scores.parts = {name: target.decode(found[name]) for name in parts}
+    scores.confounds = {name: target.decode(values) for name, values in confounds.items()}
+    return scores
 
 
-def own_metrics(evaluator: SupervisedEvaluator) -> dict[str, Any]:
-    """For `metrics.json`: the metrics that an edited config has given the evaluator."""
-    return {"evaluator_metrics": found} if (found := figures_of(evaluator.state.metrics)) else {}
+def _input_baselines(run: Run) -> dict[str, Member]:
+    """Each input's own, which guess the middle for those who lack it, and the plain mean of all inputs'."""
+    target, constant = run.target, Constant(run.target).load_state(run.arrays(BASELINES))
+    rivals: dict[str, Member] = {}
+    leading = []
+    for name, part in input_runs(run).items():
+        found = restore_baselines(modality_of(part).baselines, part.arrays(BASELINES), constant, target)
+        inputs = {
+            kind: Input(name, rival, target.outputs) for kind, rival in found.items() if rival.reads_images
+        }
+        rivals |= {f"{name}_{kind}": InputStack([rival]) for kind, rival in inputs.items()}
+        leading += [*inputs.values()][-1:]  # which combines any others
+    if len(leading) > 1:
+        rivals["combined_ridge"] = InputStack(leading)
+    return rivals | {constant.name: constant}
 
 
-def group_saliency(
-    modality: Figures,
-    run: Run,
-    network: nn.Module,
-    scans: Sequence[Scan],
-    load: Load,
-    scores: Scores | None = None,
-) -> Arrays:
-    """The sums behind the report's maps. With these scans' `scores`, also those of their pattern."""
-    sums = modality.group_saliency(
-        run, network, sorted(scans, key=lambda s: run.target.encode(s.label)), load
-    )
-    if scores is None or not sums:
-        return sums
+def group_saliency(run: Run, network: nn.Module, subjects: Subjects, scores: Scores) -> Arrays:
+    """The sums behind the report's map and pattern. A multimodal run has none of its own."""
+    modality, scans = modality_of(run), subjects.scans
+    by_label = sorted(scans, key=lambda scan: run.target.encode(scan.label))
+    sums = modality.group_saliency(run, network, by_label, subjects.image)
     outputs, is_part = scores.parts.get("linear_path", scores.model), "linear_path" in scores.parts
-    for scan, own in evenly(list(zip(scans, outputs, strict=True)), PATTERN_SCANS):
-        for name, part in pattern_sums(modality, run, load(scan), own, is_part).items():
+    for scan, output in evenly(list(zip(scans, outputs, strict=True)), PATTERN_SCANS) if sums else ():
+        for name, part in pattern_sums(modality, run, subjects.image(scan), output, is_part).items():
             sums[name] = sums.get(name, 0) + part
     return sums

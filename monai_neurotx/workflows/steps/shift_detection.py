@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from monai_neurotx.data.items import Load
 from monai_neurotx.data.study.cohort import Scan
 from monai_neurotx.data.study.splits import evenly
 from monai_neurotx.evaluation.scores import Scores
-from monai_neurotx.evaluation.shift import fit_profile, group_shift, is_unusual
-from monai_neurotx.modalities.base import Views
-from monai_neurotx.utils.arrays import Arrays
+from monai_neurotx.evaluation.shift import group_shift, is_unusual
+from monai_neurotx.modalities import modality_of
+from monai_neurotx.runs.inputs import rows_with, scanned_inputs
+from monai_neurotx.runs.run import Run
 from monai_neurotx.utils.progress import progress
+from monai_neurotx.views.subjects import Subjects
 
 MOST_PARTICIPANTS = 300
 
@@ -23,30 +24,30 @@ def _sample(scans: Sequence[Scan]) -> list[Scan]:
     return evenly(list({scan.key: scan for scan in scans}.values()), MOST_PARTICIPANTS)
 
 
-def fingerprints(modality: Views, scans: Sequence[Scan], load: Load) -> np.ndarray:
-    """Written straight into one array, since a large atlas has a long fingerprint."""
-    sample = _sample(scans)
-    first = modality.fingerprint(load(sample[0]))
-    rest = (modality.fingerprint(load(scan)) for scan in sample[1:])
-    return np.fromiter(chain([first], rest), (first.dtype, first.shape), len(sample))
+def fingerprints(run: Run, subjects: Subjects) -> np.ndarray:
+    """Of a sample. They are written straight into one array, since a large atlas has a long fingerprint."""
+    sample = _sample(subjects.scans)
+    found = map(modality_of(run).fingerprint, map(subjects.image, sample))
+    first = next(found)
+    return np.fromiter(chain([first], found), (first.dtype, first.shape), len(sample))
 
 
-def profile_of(modality: Views, scans: Sequence[Scan], load: Load) -> Arrays:
-    return fit_profile(fingerprints(modality, scans, load))
+def notice(run: Run, scores: Scores, subjects: Subjects) -> dict[str, Any]:
+    """Mark each row that has an unusual scan, and return the `shift` of the input that has moved most.
 
-
-def notice(
-    scores: Scores, modality: Views, profile: Arrays, scans: Sequence[Scan], load: Load
-) -> dict[str, Any] | None:
-    """Mark the rows of unusual scans, and return the group's `shift`. Without a profile, neither is known."""
-    if not profile:
-        return None
-    sampled, rows = {id(scan) for scan in _sample(scans)}, []
-    for row, scan in zip(
-        scores.rows, progress(scans, "Comparing with the training scans", "scan"), strict=True
-    ):
-        own = modality.fingerprint(load(scan))
-        row["unusual"] = is_unusual(own, profile)
-        if id(scan) in sampled:
-            rows.append(own)
-    return group_shift(np.array(rows), profile)
+    Without a profile, neither is known.
+    """
+    shifts = []
+    for name, part, scanned in scanned_inputs(run, subjects):
+        profile, fingerprint = part.profile, modality_of(part).fingerprint
+        if not profile:
+            continue
+        scans = progress(scanned.scans, "Comparing with the training scans", "scan")
+        for row, scan in zip(rows_with(name, scores.rows), scans, strict=True):
+            row["unusual"] = row.get("unusual") or is_unusual(fingerprint(scanned.image(scan)), profile)
+        shift = group_shift(fingerprints(part, scanned), profile)
+        shifts.append(shift | {"input": name} if shift and name else shift)
+    for row in scores.rows if shifts else ():
+        row.setdefault("unusual", False)
+    largest = max(filter(None, shifts), key=lambda shift: (shift["detected"], shift["size"]), default=None)
+    return {"shift": largest} if shifts else {}

@@ -12,7 +12,7 @@ from monai_neurotx.bundle.study import Study
 from monai_neurotx.bundle.training_cohort import TrainingCohort
 from monai_neurotx.networks.arguments import default_arguments
 from monai_neurotx.networks.presets import PRESETS
-from monai_neurotx.utils.errors import InputError, refuse, unknown_name, unwrapped
+from monai_neurotx.utils.errors import InputError, refuse, unknown_name
 from monai_neurotx.workflows.steps.tuning.space import NETWORK, Dimension, Value, parse_space
 
 _NOT_CHOSEN = ("name", "in_channels", "img_size", "num_classes", "num_regions", "backbone")
@@ -21,11 +21,7 @@ _AUGMENTING = ("mixup_prob", "cutmix_prob", "mix_alpha", "scatter_prob")
 
 def with_values(config: Config, study: Study, values: Mapping[str, Value], **settings: Any) -> Config:
     """`config` on the prepared `study`, with these values of a search by their ids."""
-    copy = config.again(trial=None, **settings).set(values)
-    copy.settings = replace(copy.settings, tested=config.settings.tested)
-    with unwrapped():
-        copy.component("cohort").study = study
-    return copy
+    return config.again(trial=None, **settings).set(values).with_cohort(study=study)
 
 
 def preset_of(config: Config) -> ChosenPreset:
@@ -53,8 +49,6 @@ def check_space(config: Config) -> list[Dimension]:
             raise InputError(f"{unused[0]} needs tune, the settings to search: learning_rate=1e-5..1e-3.")
         return []
     space = parse_space(settings.tune)
-    if "cohort" not in config.parser:
-        raise InputError("tune cannot be used with a train.json of version 0.1. Use today's.")
     usual = usual_values(preset := preset_of(config))
     space = [d.as_fractions() if type(usual.get(d.name)) is float else d for d in space]
     return _kept(space, lambda dimension: _usable(dimension, config, preset, usual))
@@ -78,7 +72,7 @@ def _usable(
     dimension: Dimension, config: Config, preset: ChosenPreset, usual: Mapping[str, Any]
 ) -> Dimension:
     """Refuse a dimension that would have no effect."""
-    name, definition = dimension.name, config.parser["network_def"]
+    name, definition = dimension.name, config.raw()["network_def"]
     if name.startswith(NETWORK):
         if name.removeprefix(NETWORK) in _NOT_CHOSEN or not isinstance(definition, dict):
             raise InputError("The data, the target or another setting decides that.")
@@ -111,7 +105,7 @@ def check_networks(config: Config, study: Study, space: list[Dimension]) -> list
     def fault(values: dict[str, Value]) -> InputError | None:
         copy = with_values(config, study, values, resume=False)
         try:
-            with unwrapped(), contextlib.redirect_stdout(io.StringIO()):
+            with contextlib.redirect_stdout(io.StringIO()):
                 network, preset = copy.component("network_def"), copy.component("preset")
                 if preset.pretrained:
                     preset.pretrained.load_into(network, preset.cohort.target, freeze=False)

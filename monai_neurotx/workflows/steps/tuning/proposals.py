@@ -1,4 +1,4 @@
-"""What Optuna decides: the settings of the next trials, and which of them to prune.
+"""The settings of the next trials, which Optuna proposes, and which of them to prune.
 
 Trials come in rounds, and a round learns only from the rounds before it. So its trials can run anywhere and
 in any order, and a search makes the same choice however it was shared out or interrupted.
@@ -70,17 +70,23 @@ def _distribution(dimension: Dimension) -> Any:
     return kind(low, high, log=dimension.is_logarithmic)
 
 
+@dataclass
 class Proposal:
-    """The `settings` of a trial that is yet to run."""
+    """The `settings` of a trial that is yet to run, and the `earlier` trials that it is judged against."""
 
-    def __init__(self, asked: Any, settings: dict[str, Value]) -> None:
-        self._asked, self.settings, self.steps = asked, settings, list[float]()
+    settings: dict[str, Value]
+    earlier: Sequence[Trial]
+    steps: list[float] = field(default_factory=list)
 
     def is_poor(self, score: float) -> bool:
-        """Take the trial's next step, and say whether it is behind the earlier trials' median."""
-        self._asked.report(score, len(self.steps))
+        """Take the trial's next step, and say whether it is behind the finished trials' median there.
+
+        Optuna's `MedianPruner` would judge the trial's best step so far, which one easy fold can decide.
+        """
+        step = len(self.steps)
         self.steps.append(score)
-        return self._asked.should_prune()
+        others = [t.steps[step] for t in self.earlier if t.state == "complete" and len(t.steps) > step]
+        return len(others) > 1 and bool(score < np.median(others))
 
 
 def propose(
@@ -97,8 +103,7 @@ def propose(
         sampler = optuna.samplers.TPESampler(
             n_startup_trials=SMALLEST_ROUND, constant_liar=True, seed=int(random.integers(2**31))
         )
-        pruner = optuna.pruners.MedianPruner(n_startup_trials=2)
-        study = optuna.create_study(direction="maximize", sampler=sampler, pruner=pruner)
+        study = optuna.create_study(direction="maximize", sampler=sampler)
         for trial in earlier:
             # To the sampler, a trial that was pruned before any step is worse than all others.
             state = "COMPLETE" if trial.state == "complete" else "PRUNED"
@@ -123,7 +128,7 @@ def propose(
                 study.enqueue_trial({d.name: _at(d, random.random()) for d in space})
                 asked = study.ask(distributions)
             tried.append(_tidy(space, asked.params))
-            proposals[number] = Proposal(asked, tried[-1])
+            proposals[number] = Proposal(tried[-1], earlier)
     return proposals
 
 

@@ -1,7 +1,5 @@
 """The search in one training part. Each trial leaves one small file, so none is ever repeated."""
 
-import hashlib
-import json
 import shutil
 import sys
 from collections.abc import Mapping
@@ -14,16 +12,16 @@ from typing import Any
 from ignite import distributed as idist
 
 from monai_neurotx.bundle.config import Config
+from monai_neurotx.bundle.recording import job_key, used_inputs
 from monai_neurotx.bundle.study import Study, split_seed
 from monai_neurotx.engines.distributed import each_alone, is_main, on_main, say
 from monai_neurotx.engines.forecast import spoken
 from monai_neurotx.reporting.tuning import shown_settings
 from monai_neurotx.runs.locks import hold
-from monai_neurotx.runs.resuming import MAY_CHANGE
+from monai_neurotx.runs.resuming import changed_inputs
 from monai_neurotx.runs.run import Run
 from monai_neurotx.utils.errors import InputError
-from monai_neurotx.utils.files import read_versioned, write_json
-from monai_neurotx.utils.settings import Settings
+from monai_neurotx.utils.files import json_digest, read_versioned, write_json
 from monai_neurotx.workflows.steps.tuning import checking
 from monai_neurotx.workflows.steps.tuning.inner_folds import inner_studies
 from monai_neurotx.workflows.steps.tuning.proposals import Proposal, Trial, grid_of, propose, rounds_of
@@ -33,17 +31,16 @@ from monai_neurotx.workflows.steps.tuning.trial import Objective
 FORMAT_VERSION = 1
 FOLDER = "tuning"
 TRIALS = 20
-_PARTS = ("preset", "network_def", "preprocessing", "train", "validate", "test")
 
 
-def tuned(config: Config, study: Study, folder: Path) -> tuple[Config, dict[str, Any]]:
+def tuned(config: Config, folder: Path) -> tuple[Config, dict[str, Any]]:
     """`config` with the settings that its search chooses, and what `metrics.json` says of that search.
 
     Without `tune`, that is the config itself and nothing. `folder` is the run's, and keeps the trials.
     """
-    if config.settings.tune is None:
+    if config.settings.tune is None or config.kind.wiring.has_inputs:  # each of which has its own search
         return config, {}
-    search = Search(config, study, folder)
+    search = Search(config, folder)
     search.run()
     return search.outcome()
 
@@ -58,9 +55,11 @@ def folds_of(config: Config, study: Study, fold: str) -> list[Study]:
 class Search:
     """Building one checks the space, the inner folds and any trials that are in `folder` already."""
 
-    def __init__(self, config: Config, study: Study, folder: Path) -> None:
-        self.config, self.study, self.folder = config, study, folder
-        settings = config.settings
+    def __init__(self, config: Config, folder: Path) -> None:
+        settings, study = config.settings, config.component("cohort").study
+        self.config = config
+        self.study = study
+        self.folder = folder
         self.fold = settings.fold or ""
         self.space = checking.check_networks(config, study, checking.check_space(config))
         self.studies = folds_of(config, study, self.fold)
@@ -69,24 +68,15 @@ class Search:
         own = {d.name: usual[d.name] for d in self.space if d.name in usual and d.holds(usual[d.name])}
         self.fixed, self.is_grid = grid or ([own] if own else []), grid is not None
         self.count = len(grid) if grid else settings.trials or TRIALS
-        self.key = self._key()
+        first = self.studies[0]
+        self.key = job_key(config, first, [[inner.plans for inner in self.studies], first.digest()])
+        self.used = used_inputs(settings, first)
         self._forecast_to = sys.stdout if is_main() else None
         on_main(self._check_folder)
 
-    def _key(self) -> str:
-        """Of all that a trial's score depends on."""
-        settings, raw = self.config.settings.own(), self.config.raw()
-        described = [
-            {name: value for name, value in settings.items() if name not in MAY_CHANGE and value is not None},
-            {name: raw.get(name) for name in _PARTS},
-            sorted([s.key, s.label, s.site, s.group, s.digests[0]] for s in self.studies[0].cohort.scans),
-            [[study.plans for study in self.studies], self.studies[0].digest()],
-        ]
-        return hashlib.sha256(json.dumps(described, sort_keys=True, default=str).encode()).hexdigest()[:16]
-
     def _check_folder(self) -> None:
         run = Run.find(self.folder)
-        if run and (run.finished or run.has_checkpoint) and not run.record.settings.get("tune"):
+        if run and run.is_begun and not run.record.settings["tune"]:
             raise InputError(f"{self.folder} was trained without tune. Choose another output_dir.")
         self.finished()
 
@@ -95,12 +85,14 @@ class Search:
 
     def finished(self) -> dict[int, Trial]:
         saved = [read_versioned(path, FORMAT_VERSION) for path in (self.folder / FOLDER).glob("[0-9]*.json")]
-        if any(own["search"] != self.key for own in saved):
+        if any(
+            file["search"] != self.key or changed_inputs(file.get("used", {}), self.used) for file in saved
+        ):
             raise InputError(
                 f"The trials in {self.folder / FOLDER} came from another tune, trials, other settings or "
                 "other data. Put those back to resume, or choose another output_dir."
             )
-        return {trial.number: trial for trial in (Trial(**own["trial"]) for own in saved)}
+        return {trial.number: trial for trial in (Trial(**file["trial"]) for file in saved)}
 
     def run(self, only: int | None = None) -> None:
         """The trials that are missing. For `only` one, that and whatever is missing of the earlier rounds."""
@@ -121,9 +113,9 @@ class Search:
         scored = f"{len(self.studies)} inner folds" if len(self.studies) > 1 else "the validation scans"
         whole = ", which is every point of the space" if self.is_grid else ""
         say(f"Searching {spelt(self.space)}\nin {self.count} trials{whole}, scored on {scored}.")
-        for name in (dimension.name for dimension in self.space if dimension.name in TUNABLE_SETTINGS):
-            if (given := getattr(self.config.settings, name)) != getattr(Settings, name):
-                say(f"The search chooses {name}, in the place of the {given} that was given.")
+        settings = self.config.settings
+        for name in settings.changed(d.name for d in self.space if d.name in TUNABLE_SETTINGS):
+            say(f"The search chooses {name}, in the place of the {getattr(settings, name)} that was given.")
 
     def _run_share(self, proposals: Mapping[int, Proposal], numbers: list[int]) -> None:
         """A trial that another job holds is left to the last, and then waited for."""
@@ -143,11 +135,16 @@ class Search:
     def _run_trial(self, number: int, proposal: Proposal) -> None:
         weights = {scan.key: scan.weight for scan in self.study.weighed(self.fold, "train", "val")}
         # Its checkpoints are found again after a kill, but never by a trial with other settings.
-        mark = hashlib.sha256(f"{self.key}{proposal.settings}".encode()).hexdigest()[:16]
+        mark = json_digest([self.key, proposal.settings])[:16]
         work = self.folder / FOLDER / f".{number}-{mark}"
         objective = Objective(self.config, self.studies, weights, self._forecast)
         trial = objective(number, proposal, self._by_id(proposal.settings), work)
-        saved = {"format_version": FORMAT_VERSION, "search": self.key, "trial": asdict(trial)}
+        saved = {
+            "format_version": FORMAT_VERSION,
+            "search": self.key,
+            "used": self.used,
+            "trial": asdict(trial),
+        }
         write_json(self._file(number), saved)
         shutil.rmtree(work, ignore_errors=True)
         outcome = f"{trial.state}. {trial.reason or ''}".strip()

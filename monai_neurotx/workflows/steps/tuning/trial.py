@@ -1,7 +1,6 @@
 """One trial: the whole model, fitted and scored in each inner fold unless it is pruned."""
 
 import contextlib
-import gc
 import io
 import logging
 import time
@@ -18,10 +17,8 @@ from monai_neurotx.bundle.config import Config
 from monai_neurotx.bundle.study import Study
 from monai_neurotx.engines.step import Diverged
 from monai_neurotx.evaluation.metrics import metrics
-from monai_neurotx.members.restoring import trainable
 from monai_neurotx.utils.errors import InputError, unwrapped
-from monai_neurotx.workflows.steps.fitting import fit
-from monai_neurotx.workflows.steps.scoring import model_outputs
+from monai_neurotx.workflows.steps.fitting import fit_fold
 from monai_neurotx.workflows.steps.tuning.checking import with_values
 from monai_neurotx.workflows.steps.tuning.proposals import Proposal, Trial
 from monai_neurotx.workflows.steps.tuning.space import Value
@@ -64,8 +61,6 @@ class Objective:
                         self.config, study, values, output_dir=work / str(index), resume=False
                     )
                     figures.append(self._fit(config, proposal))
-                del config
-                gc.collect()  # engines and their handlers refer to each other, and hold the cached scans
                 self.timed(time.perf_counter() - began)
                 score, loss = np.mean(figures, axis=0).tolist()
                 if len(figures) < len(self.studies) and proposal.is_poor(score):
@@ -79,18 +74,16 @@ class Objective:
 
     def _fit(self, config: Config, proposal: Proposal) -> tuple[float, float]:
         """The score and the loss on one inner fold."""
-        cohort = config.component("cohort")
         set_determinism(config.settings.seed, use_deterministic_algorithms=None)
         try:
-            with unwrapped():
-                config.component("network_def")
+            config.component("network_def")
         except InputError as error:
             raise _Unbuildable(str(error)) from error
-        by_gradients = trainable(config.component("network")).by_gradients
-        with self._watching(config, proposal) if by_gradients else contextlib.nullcontext():
-            model = fit(config, cohort).model
-        scored, target = cohort.subjects(config.component("preprocessing"), "test"), cohort.target
-        outputs = model_outputs(config.component("test::evaluator"), model, scored)
+        has_epochs = config.component("preset").recipe.epochs
+        with self._watching(config, proposal) if has_epochs else contextlib.nullcontext():
+            fitted = fit_fold(config)
+        scored, target = fitted.tested, config.component("cohort").target
+        outputs = fitted.test_outputs(config)
         if not np.isfinite(outputs).all():
             raise Diverged
         truth, found = target.values(scan.label for scan in scored.scans), target.decode(outputs)
@@ -120,7 +113,7 @@ class Objective:
                 due = max(1, round(share * trainer.state.max_epochs))
                 if not due <= len(checkpoints.history) < trainer.state.max_epochs:
                     return
-                if proposal.is_poor(max(map(_epoch_score, checkpoints.history[:due]))):
+                if proposal.is_poor(_epoch_score(checkpoints.history[due - 1])):
                     raise _Pruned
 
         checkpoints.attach(trainer)  # first, so that an epoch is validated before it is judged
