@@ -8,7 +8,6 @@ bring the card up to date with robustness.py afterwards.
 
 import argparse
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -41,8 +40,7 @@ def main() -> None:
     settings = {"target": "age", "task": "regression", "model": "minit_robust"}
     settings["dataset_dir"] = parser.parse_args().ixi
     with tempfile.TemporaryDirectory() as scratch:
-        config = open_config("minit", "train", settings | {"output_dir": Path(scratch, "run")})
-        config.settings = replace(config.settings, tested=False)
+        config = open_config("minit", "train", settings | {"output_dir": Path(scratch, "run")}, tested=False)
         exported = ntx.export("minit", bundle_root=config.run(), output_dir=Path(scratch, "exported"))
         pack(exported.path, folder := FOLDER / "brain_age")
     print(f"{folder} takes {sum(p.stat().st_size for p in folder.rglob('*') if p.is_file()) / 1e6:.2f} MB.")

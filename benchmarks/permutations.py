@@ -49,7 +49,7 @@ def main() -> None:
         times.clear()
         for number in range(args.refits):
             (args.out / permutations.FOLDER / f"{number}.json").unlink()
-        with patch.object(permutations, "ridge_refits", return_value=None):
+        with patch.object(permutations.Permutations, "_refits", None):
             full = job(f"{args.refits} full refits")
         print(*times, *(own["permutations"][: args.refits] for own in (quick, full)), sep="\n")
 

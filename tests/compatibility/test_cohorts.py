@@ -55,12 +55,12 @@ LAYOUTS = [
 
 
 @pytest.fixture(scope="module")
-def release(released):
+def release(stored):
     """The release's `cohort` module, on its own `discovery`."""
 
     def load(name):
         spec = importlib.util.spec_from_file_location(
-            name, released / "monai_neurotx" / "data" / f"{name}.py"
+            name, stored.parent / "code" / "monai_neurotx" / "data" / f"{name}.py"
         )
         spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
         return module

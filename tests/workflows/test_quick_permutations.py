@@ -57,6 +57,6 @@ def test_quick_permutations_equal_full_refits(series_cohort, tmp_path, monkeypat
         quick = job("mhatc", **settings).metrics["permutations"]
     for path in tmp_path.glob("permutations/*.json"):
         path.unlink()
-    monkeypatch.setattr(permutations, "ridge_refits", lambda *_: None)
+    monkeypatch.setattr(permutations.Permutations, "_refits", None)
     assert job("mhatc", **settings).metrics["permutations"] == pytest.approx(quick, rel=1e-3)
     assert len(set(quick)) == 3
