@@ -56,9 +56,15 @@ def widened(errors: Arrays, factor: float) -> Arrays:
     return errors | {"half_width": errors["half_width"] * factor, "widening": np.array(factor)}
 
 
-def bounds_and_gap(errors: Arrays, predicted: float, true: float | None) -> dict[str, float]:
-    """A scan's `low` and `high`, and its `corrected_gap` and `gap_z` if its true value is known."""
-    found = {"low": predicted - float(errors["half_width"]), "high": predicted + float(errors["half_width"])}
+def bounds_and_gap(
+    errors: Arrays, predicted: float, true: float | None, least: float = -np.inf
+) -> dict[str, float]:
+    """A scan's `low` and `high`, and its `corrected_gap` and `gap_z` if its true value is known.
+
+    `least` is the lowest value that there can be.
+    """
+    half_width = float(errors["half_width"])
+    found = {"low": max(predicted - half_width, least), "high": predicted + half_width}
     if true is not None:
         found["corrected_gap"] = predicted - true - float(np.polyval(errors["trend"], true))
         if errors.get("gap_spread", 0) > 0:  # which an earlier release did not keep

@@ -64,6 +64,24 @@ def test_intervals_cover_nine_in_ten_and_the_corrected_gap_has_no_trend(validate
     assert (np.mean(raw), np.mean(trends)) == pytest.approx((-0.51, 0), abs=0.02)
 
 
+@pytest.mark.parametrize(
+    ("column", "mean", "prediction", "low"),
+    [
+        ("age", 10, 0, 0),
+        ("AgeAtScan", 10, 0, 0),
+        ("age_months", 10, 0, 0),
+        ("age", 0, -15, -19),  # centred
+        ("brain_age_gap", 10, -5, -9),
+        ("change", 10, -5, -9),
+    ],
+)
+def test_no_age_and_no_bound_of_one_is_below_zero(column, mean, prediction, low):
+    target = Target(column, mean=mean, spread=5)
+    predicted = target.decode(np.array([[-3.0]])).item()
+    bounds = bounds_and_gap({"half_width": np.array(4.0)}, predicted, None, target.least)
+    assert (predicted, bounds["low"], bounds["high"]) == (prediction, low, prediction + 4)
+
+
 @pytest.mark.parametrize("informed", ["network", "features"])
 def test_a_join_follows_whichever_part_knows_and_is_fitted_on_the_training_part_alone(informed):
     random, target = np.random.default_rng(0), Target("y")

@@ -53,7 +53,7 @@ class Classify(InferTask):
         else:
             errors = model.run.arrays(ERRORS)  # which a run of version 0.1 lacks
             found = {"prediction": values.item()}
-            found |= bounds_and_gap(errors, values.item(), None) if errors else {}
+            found |= bounds_and_gap(errors, values.item(), None, model.run.target.least) if errors else {}
         return scan, found | {
             "qc_flags": scan.qc.get("flags", []),
             "run": str(model.run.path),

@@ -12,7 +12,7 @@ from scipy.special import softmax
 
 from monai_neurotx.data.phenotypes.cells import is_missing, lacks_number, number, why_no_number
 from monai_neurotx.data.phenotypes.codebook import look_up
-from monai_neurotx.data.phenotypes.codes import MOST_CODES, suspects
+from monai_neurotx.data.phenotypes.codes import MOST_CODES, is_age, suspects
 from monai_neurotx.data.phenotypes.columns import CONTROLS, Column, check_spellings, column_of, level
 from monai_neurotx.data.phenotypes.units import check_one_unit, described, unit_of
 from monai_neurotx.data.study.cohort import Cohort, Scan
@@ -20,6 +20,7 @@ from monai_neurotx.io.tables import NUMBER, site_columns
 from monai_neurotx.utils.errors import InputError, some
 
 _ABIDE = {"1": "autism", "2": "control"}
+_SIGNED = re.compile(r"gap|delta|diff|resid|accel|minus|cent(er|r)|log|(^|[^a-z])(z|pad)($|[^a-z])", re.I)
 # Of a class's name in lower case
 _NEGATION = re.compile(
     r"n|(no|not|never|without)([ _-].*)?|non.+|un(affected|exposed|treated|impaired)|neg(ative)?"
@@ -67,6 +68,12 @@ class Target:
     def output_names(self) -> tuple[str, ...]:
         return self.classes or (f"({self.column} - {self.mean:g}) / {self.spread:g}",)
 
+    @property
+    def least(self) -> float:
+        """No age is below zero, though a gap between two ages or a standardised one may be."""
+        is_plain_age = is_age(self.column) and not _SIGNED.search(self.column) and self.mean > self.spread / 4
+        return 0.0 if is_plain_age else -np.inf
+
     def values(self, labels: Iterable[str | None]) -> np.ndarray:
         """Class indices, or numbers in the table's unit."""
         if self.classes:
@@ -81,7 +88,9 @@ class Target:
     def decode(self, outputs: np.ndarray) -> np.ndarray:
         """A network's `(N, outputs)` as probabilities, or as numbers in the table's unit."""
         outputs = outputs.astype(float)
-        return softmax(outputs, axis=1) if self.classes else outputs * self.spread + self.mean
+        if self.classes:
+            return softmax(outputs, axis=1)
+        return np.maximum(outputs * self.spread + self.mean, self.least)
 
     def scaled_to(self, scans: Sequence[Scan]) -> "Target":
         if self.classes:

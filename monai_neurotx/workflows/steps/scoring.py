@@ -50,7 +50,7 @@ def scores_of(run: Run, model: Member, subjects: Subjects, outputs: np.ndarray) 
     for row, scan, (predicted, *_) in zip(rows, subjects.scans, scores.model.tolist(), strict=True):
         if errors:
             widened = errors | {"half_width": errors["half_width"] * model.error_ratio(scan)}
-            row |= bounds_and_gap(widened, predicted, row["label"] and float(row["label"]))
+            row |= bounds_and_gap(widened, predicted, row["label"] and float(row["label"]), run.target.least)
     return scores
 
 
