@@ -14,8 +14,8 @@ from monai_neurotx.data.items import Load
 from monai_neurotx.data.study.cohort import Scan
 from monai_neurotx.explain.groups import Group
 from monai_neurotx.explain.patterns import PREFIX, decision_values, moments, pattern_of, scans_in
-from monai_neurotx.reporting.figures import Scale
-from monai_neurotx.reporting.wording import target_name
+from monai_neurotx.reporting.figures import SHARE, Scale, scaled
+from monai_neurotx.reporting.wording import Summary, target_name
 from monai_neurotx.runs.results import about
 from monai_neurotx.runs.run import Run
 from monai_neurotx.utils.arrays import Arrays
@@ -26,39 +26,89 @@ Overlay = Callable[[Run, nn.Module, Scan, Tensor, int | None, str, Path], None]
 OF_LINEAR_PART = f"{PREFIX}of_linear_part"
 
 
-def figure_title(run: Run, text: str) -> str:
-    return f"{'Synthetic data. ' if run.record.synthetic else ''}{target_name(about(run))}: {text}"
+class Maps(ABC):
+    """How one run's maps are drawn, stored and compared. `sums` are like those of `Figures.group_saliency`."""
 
+    change: ClassVar[str]  # what a positive value stands for, as in "brighter"
+    measure: ClassVar[str]  # what a pattern is drawn in
+    overall: ClassVar[str]  # the saliency job's name for the figure of all scans
+    signed: ClassVar[str]  # the name of the signed saliency among the `vectors`
 
-def signed_scale(run: Run, label: str, change: str, towards: str | None = None) -> Scale:
-    """`change` is what a positive value stands for, as in "brighter". `towards` is one of several classes."""
-    target, names = run.target, run.class_names
-    if not target.classes:
-        name = target_name(about(run))
-        return Scale(label, f"{change}: higher predicted {name}", f"{change}: lower predicted {name}")
-    towards = towards or str(target.positive)
-    others = [names[name] for name in target.classes if name != towards]
-    away = f"towards {others[0]}" if len(others) == 1 else f"away from {names[towards]}"
-    return Scale(label, f"{change}: towards {names[towards]}", f"{change}: {away}")
+    def __init__(self, run: Run) -> None:
+        self.run = run
 
+    @abstractmethod
+    def saliency(self, sums: Arrays) -> tuple[np.ndarray, bool]:
+        """The sum of the scans' maps as one map, and whether that has a sign."""
 
-def patterns_of(run: Run, sums: Arrays) -> list[tuple[str, str, str | None, np.ndarray]]:
-    """The file's stem, the title, the class and the values of each pattern. Too few scans give none."""
-    if (found := pattern_of(sums)) is None:
-        return []
-    whose = "the linear part's" if sums.get(OF_LINEAR_PART, 0) else "the model's"
-    title = f"Haufe pattern of {whose} output, over {scans_in(sums)} scans"
-    if len(found) == 1:
-        return [("pattern", title, None, found[0])]
-    classes = zip(run.target.classes, found, strict=True)
-    return [(f"pattern_{safe_name(name)}", title, name, values) for name, values in classes]
+    @abstractmethod
+    def flat(self, values: np.ndarray) -> np.ndarray:
+        """One map or several as a vector to correlate between folds."""
+
+    @abstractmethod
+    def draw(self, path: Path, title: str, values: np.ndarray, scale: Scale, marked: Any = None) -> None: ...
+
+    @abstractmethod
+    def save(self, stem: Path, values: np.ndarray) -> None: ...
+
+    @abstractmethod
+    def caption(self, sums: Arrays) -> dict[str, Any]:
+        """For the report: a `template`, and what it shows."""
+
+    def title(self, text: str) -> str:
+        return (
+            f"{'Synthetic data. ' if self.run.record.synthetic else ''}{target_name(about(self.run))}: {text}"
+        )
+
+    def scale(self, unsigned: Scale = SHARE, towards: str | None = None) -> Scale:
+        """With the meaning of its ends. `towards` is one of several classes."""
+        target, names = self.run.target, self.run.class_names
+        above, below = (f"{way} predicted {target_name(about(self.run))}" for way in ("higher", "lower"))
+        if target.classes:
+            name = names[towards or str(target.positive)]
+            others = [other for other in names.values() if other != name]
+            above = f"towards {name}"
+            below = f"towards {others[0]}" if len(others) == 1 else f"away from {name}"
+        return unsigned._replace(above=f"{self.change}: {above}", below=f"{self.change}: {below}")
+
+    def vectors(self, sums: Arrays) -> Arrays:
+        """The signed maps by name."""
+        (values, is_signed), pattern = self.saliency(sums), pattern_of(sums)
+        found = {self.signed: values if is_signed else None, "pattern": pattern}
+        return {name: self.flat(values) for name, values in found.items() if values is not None}
+
+    def draw_all(self, sums: Arrays, file: Callable[[str], Path], remark: str, agreement: Summary) -> Arrays:
+        """Draw the saliency and each pattern into the `file` of its name, and return these maps.
+
+        `remark` ends each title, and `agreement` is that between folds, for each of the `vectors`.
+        """
+
+        def titled(text: str, kind: str) -> str:
+            found = agreement.get(kind, {}).get("mean")
+            return self.title(text + remark + ("" if found is None else f". Folds agree at r = {found:.2f}"))
+
+        total, is_signed = self.saliency(sums)
+        title = titled(f"saliency over {sums['count']} scans", self.signed)
+        self.draw(file("saliency"), title, scaled(total), self.scale() if is_signed else SHARE)
+        maps, patterns = {"saliency": total / sums["count"]}, pattern_of(sums)
+        whose = "the linear part's" if sums.get(OF_LINEAR_PART, 0) else "the model's"
+        title = titled(f"Haufe pattern of {whose} output, over {scans_in(sums)} scans", "pattern")
+        title += ". Black marks a significant association with the target" if "marked" in sums else ""
+        classes = self.run.target.classes if self.run.target.outputs > 2 else [None]
+        for towards, pattern in zip(classes, () if patterns is None else patterns, strict=False):
+            name = f"pattern_{safe_name(towards)}" if towards else "pattern"
+            scale = self.scale(Scale(f"{self.measure} for one SD of the output", lowest=0.25), towards)
+            self.draw(file(name), title, pattern, scale, sums.get("marked"))
+            maps[name] = pattern.astype(np.float32)
+        return maps
 
 
 def pattern_sums(
     modality: "Figures", run: Run, image: Tensor, scores: np.ndarray, is_linear_part: bool
 ) -> Arrays:
     """One scan's part of its cohort's pattern, from the probabilities or the number that it was given."""
-    if (values := modality.pattern_values(image)) is None:
+    values = modality.pattern_values(image)
+    if values is None:
         return {}
     return moments(values, decision_values(run.target, scores)) | {
         OF_LINEAR_PART: np.array(float(is_linear_part))
@@ -74,6 +124,7 @@ class Explainer(ABC):
         network: that run's, on its device.
     """
 
+    maps: Maps
     patterns: ClassVar[tuple[str, ...]]  # of the files that it writes
     summed: ClassVar[tuple[str, ...]] = ("saliency",)  # of its arrays, those that are summed over all scans
 
@@ -99,13 +150,32 @@ class Explainer(ABC):
     def summarise(self, groups: dict[str, Group], folds: Arrays, example: Scan, folder: Path) -> None:
         """Write the groups' files. `folds` has each fold's sum of `saliency`."""
 
-    def show_overall(
-        self, everyone: Group, folds: Arrays, example: Scan, folder: Path, shuffled: bool
-    ) -> None:
-        """Write the map and the pattern of all scans together, or those of a model of `shuffled` labels."""
+    @abstractmethod
+    def totals(self, group: Group) -> Arrays:
+        """Its sums as `Maps` takes them."""
 
-    def title(self, text: str) -> str:
-        return figure_title(self.run, text)
+    def show_overall(
+        self,
+        everyone: Group,
+        folds: Arrays,
+        example: Scan,
+        folder: Path,
+        shuffled: bool,
+        agreement: Summary = {},
+    ) -> Arrays:
+        """Write and return the maps of all scans together, or those of a model of `shuffled` labels."""
+        prefix, remark = ("shuffled_", ", with shuffled labels") if shuffled else ("", "")
+
+        def stem(name: str) -> Path:
+            return folder / (prefix + (self.maps.overall if name == "saliency" else name))
+
+        found = self.maps.draw_all(
+            self.totals(everyone), lambda name: Path(f"{stem(name)}.png"), remark, agreement
+        )
+        for name, values in found.items():
+            if stem(name).name != f"{prefix}regions":  # regions.tsv is a ranking, and no matrix
+                self.maps.save(stem(name), values)
+        return found
 
     def shown(self, group: str) -> str:
         return self.run.class_names.get(group, group)
@@ -115,18 +185,17 @@ class Figures:
     """With these defaults, a modality has no saliency."""
 
     explainer: ClassVar[type[Explainer] | None] = None
+    maps: ClassVar[type[Maps] | None] = None
 
     def pictures(self, scan: Scan, load: Load) -> list[bytes]:
         """PNG files by which to judge a scan's quality: its preparation's, or else one that is drawn now."""
-        if (
-            scan.image
-            and scan.image != scan.source
-            and (made := scan.image.with_name("preview.png")).is_file()
-        ):
-            return [made.read_bytes()]
-        if (picture := self.draw_input(load(scan))) is None:
+        preview = (scan.image or scan.source).with_name("preview.png")
+        if scan.image not in (None, scan.source) and preview.is_file():
+            return [preview.read_bytes()]
+        picture, stream = self.draw_input(load(scan)), io.BytesIO()
+        if picture is None:
             return []
-        picture.save(stream := io.BytesIO(), "png")
+        picture.save(stream, "png")
         return [stream.getvalue()]
 
     @staticmethod
@@ -152,11 +221,14 @@ class Figures:
 
     def signed_vectors(self, run: Run, sums: Arrays) -> Arrays:
         """The signed maps in these sums by name, as vectors to correlate between folds."""
-        return {}
+        return self.maps(run).vectors(sums) if self.maps else {}
 
-    def report_figure(self, run: Run, saliency: Arrays) -> dict[str, Any] | None:
-        """`group_saliency` for the report: a `template`, and what it shows."""
-        return None
-
-    def draw_saliency(self, run: Run, saliency: Arrays, folder: Path) -> None:
-        """Write the report's figures into `folder`: `saliency.svg`, and any `pattern.svg`."""
+    def draw_saliency(
+        self, run: Run, sums: Arrays, folder: Path, agreement: Summary = {}
+    ) -> dict[str, Any] | None:
+        """Write `saliency.svg` and any `pattern.svg` into `folder`, and return what the report says of them."""
+        if not self.maps:
+            return None
+        maps = self.maps(run)
+        maps.draw_all(sums, lambda name: folder / f"{name}.svg", "", agreement)
+        return maps.caption(sums) | {"scans": int(sums["count"])}

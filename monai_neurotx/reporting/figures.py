@@ -1,43 +1,48 @@
-"""The figures of saliency, for print. Titles and names are users' text, so none is read as mathtext."""
+"""The canvas of every figure, and the figures of saliency."""
 
 import textwrap
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import nibabel as nib
 import numpy as np
-import torch
-import torch.nn.functional as F
+import pandas as pd
 from nibabel.affines import apply_affine, from_matvec
 from scipy import ndimage
 
 from monai_neurotx.utils.files import atomic
 
-__all__ = ["draw_attention", "draw_connections", "draw_volume"]
-
-MOST_NAMES = 40
 STYLE = Path(__file__).with_name("templates") / "figures.mplstyle"
-SIGNED = "RdBu_r"  # ColorBrewer's, whose ends colour-blind readers can tell apart
+MOST_NAMES = 40
 STRONGEST = 50  # connections on a brain
+_FILLED = {"left": 0, "right": 1, "bottom": 0, "top": 0.97, "hspace": 0.05, "wspace": 0.1}
 
 
-class Matrix(NamedTuple):
-    """`(regions, regions)` as it is drawn: in `blocks` of a network's name and size, if there are any."""
+class Layout(NamedTuple):
+    """How regions are drawn: in this `order`, in `blocks` of a network's name and size, and at `centres`.
 
-    values: np.ndarray
+    `names` and `centres` are in the order of the series' columns. Whatever is not known is empty.
+    """
+
+    order: Sequence[int]
     blocks: Sequence[tuple[str, int]] = ()
     names: Sequence[str] = ()
+    centres: Sequence[Sequence[float]] = ()
 
 
 class Scale(NamedTuple):
-    """What a colour bar measures, and what its two ends mean. Without `below`, a map has no sign."""
+    """What a colour bar measures, and what its two ends mean. Without `below`, a map has no sign.
+
+    A volume is shown from the share `lowest` of its peak upwards. The default is the MINiT paper's.
+    """
 
     label: str
     above: str = ""
     below: str = ""
+    lowest: float = 0.4
 
 
 SHARE = Scale("saliency, as a share of the peak")
@@ -63,212 +68,182 @@ def canvas(path: Path, size: tuple[float, float], title: str = "", **options: An
             figure.savefig(partial, metadata={"Date": None})
 
 
-def _colour_bar(figure: Any, box: tuple[float, ...], colours: Any, scale: Scale, hidden: float = 0) -> None:
-    """Horizontal, with each end's meaning under it. Sizes below `hidden` are not drawn, and are grey."""
-    panel = figure.add_axes(box)
-    figure.colorbar(colours, cax=panel, orientation="horizontal")
-    low, high = panel.get_xlim()
-    panel.axvspan(max(low, -hidden), hidden, color="0.85", linewidth=0, zorder=3)
-    panel.set_xlim(low, high)
-    panel.locator_params(nbins=5)
-    panel.tick_params(labelsize=8)
-    panel.set_title(scale.label, fontsize=8, parse_math=False, pad=3)
+def _colour_bar(figure: Any, panel: Any, values: np.ndarray, scale: Scale, hidden: float) -> Any:
+    """Return the colours. Sizes below `hidden` are not drawn, and are grey on the bar."""
+    from matplotlib.cm import ScalarMappable
+    from matplotlib.colors import Normalize
+
+    top = np.abs(values).max() or 1.0
+    is_signed = scale.below or values.min() < 0
+    # ColorBrewer's, whose ends colour-blind readers can tell apart
+    colours = ScalarMappable(Normalize(-top if is_signed else 0, top), "RdBu_r" if is_signed else "YlOrRd")
+    panel.set_axis_off()
+    bar = panel.inset_axes((0.32, 0.45, 0.36, 0.2), title=scale.label)
+    figure.colorbar(colours, cax=bar, orientation="horizontal")
+    bar.axvspan(-hidden, hidden, color="0.85", linewidth=0, zorder=3)
+    bar.set_xlim(colours.get_clim())
+    bar.locator_params(nbins=5)
     for place, side, words in ((-0.02, "right", scale.below), (1.02, "left", scale.above)):
-        text = textwrap.fill(words, 32)
-        panel.text(
-            place, 0.5, text, ha=side, va="center", fontsize=8, parse_math=False, transform=panel.transAxes
-        )
+        bar.text(place, 0.5, textwrap.fill(words, 32), ha=side, va="center", transform=bar.transAxes)
+    return colours
 
 
 def _finer(volume: np.ndarray, affine: np.ndarray) -> nib.Nifti1Image:
     """Interpolated to half the voxel size where the usual grid's voxels would show as squares."""
-    if not 32 < max(volume.shape) <= 96:
-        return nib.Nifti1Image(volume.astype(np.float32), affine)
-    finer = F.interpolate(torch.tensor(volume[None, None]).float(), scale_factor=2, mode="trilinear")
-    return nib.Nifti1Image(finer[0, 0].numpy(), affine @ from_matvec(np.eye(3) / 2, [-0.25] * 3))
+    if 32 < max(volume.shape) <= 96:
+        volume = ndimage.zoom(volume, 2, np.float32, order=1, mode="nearest", grid_mode=True)
+        affine = affine @ from_matvec(np.eye(3) / 2, [-0.25] * 3)
+    return nib.Nifti1Image(volume.astype(np.float32), affine)
 
 
 def draw_volume(
     path: Path,
     title: str,
-    saliency: np.ndarray,
+    values: np.ndarray,
     background: np.ndarray,
     affine: np.ndarray,
     scale: Scale = SHARE,
-    *,
-    lowest: float = 0.4,
-    in_own_unit: bool = False,
+    marked: np.ndarray | None = None,
 ) -> None:
-    """Three slices through the peak of an `(X, Y, Z)` map, from the share `lowest` of that peak upwards."""
-    from matplotlib.cm import ScalarMappable
-    from matplotlib.colors import Normalize
+    """Three slices through the peak of an `(X, Y, Z)` map, with an outline around what is `marked`."""
     from nilearn.plotting import plot_stat_map
 
-    values = saliency if in_own_unit else scaled(saliency)
-    top = float(np.abs(values).max()) or 1.0
-    peak = apply_affine(affine, np.unravel_index(np.abs(values).argmax(), values.shape))
-    colours = ScalarMappable(Normalize(-top if scale.below else 0, top), SIGNED if scale.below else "YlOrRd")
-    anatomy = _finer(background - background.min(), affine)
+    sizes, anatomy = np.abs(values), _finer(background - background.min(), affine)
+    peak = np.unravel_index(sizes.argmax(), sizes.shape)
+    hidden = scale.lowest * float(sizes.max())
     grey = anatomy.get_fdata()  # nilearn leaves out zeros, so the brain stands on white
     brain = ndimage.binary_fill_holes(grey > 0.3 * grey.max())
-    with canvas(path, (7, 3.1), title) as figure, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "empty mask")  # nothing speaks for the class
+    with canvas(path, (7, 3.1), title) as figure:
+        warnings.filterwarnings("ignore", "empty mask|No contour levels")  # nothing to show in a slice
+        slices, legend = figure.subplots(2, height_ratios=(4, 1), gridspec_kw=_FILLED)
+        colours = _colour_bar(figure, legend, values, scale, hidden)
         views = plot_stat_map(
             _finer(values, affine),
             nib.Nifti1Image(brain * (grey + 0.01 * grey.max()), anatomy.affine),
-            cut_coords=peak.tolist(),
-            figure=figure,
-            axes=(0, 0.17, 1, 0.8),
+            cut_coords=apply_affine(affine, peak).tolist(),
+            axes=slices,
             cmap=colours.cmap,
-            threshold=lowest * top,
+            threshold=hidden,
             vmin=colours.norm.vmin,
-            vmax=top,
-            symmetric_cbar=bool(scale.below),
+            vmax=colours.norm.vmax,
+            symmetric_cbar=bool(colours.norm.vmin),
             colorbar=False,
             annotate=False,
             draw_cross=False,
             black_bg=False,
             dim=-0.3,
         )
+        if marked is not None:
+            views.add_contours(_finer(marked.astype(float), affine), levels=[0.5], colors="k", linewidths=0.7)
         views.annotate(size=8)
-        _colour_bar(figure, (0.32, 0.06, 0.36, 0.035), colours, scale, lowest * top)
 
 
 def _short(name: str) -> str:
     return name if len(name) <= 40 else f"{name[:24]}…{name[-15:]}"
 
 
-def _show_matrix(panel: Any, matrix: Matrix, limit: float) -> Any:
+def _show_matrix(panel: Any, edges: np.ndarray, layout: Layout, colours: Any, marked: Any) -> None:
     """Networks are named on the axes, and a few regions by their own names."""
-    image = panel.imshow(matrix.values, cmap=SIGNED, vmin=-limit, vmax=limit, interpolation="none")
-    count, sizes = len(matrix.values), np.array([size for _, size in matrix.blocks])
+    cells, sizes = np.ix_(layout.order, layout.order), np.array([size for _, size in layout.blocks])
+    panel.imshow(edges[cells], colours.cmap, colours.norm, interpolation="none")
+    if marked is not None:
+        panel.scatter(*np.nonzero(np.triu(marked[cells])), s=2, color="black", linewidths=0)
     ends = sizes.cumsum() - 0.5
     for rule in (panel.hlines, panel.vlines):
-        rule(ends[:-1], -0.5, count - 0.5, color="black", linewidth=0.4)
-    networks = [(at, name) for at, (name, _) in zip(ends - sizes / 2, matrix.blocks, strict=True)]
-    regions = list(enumerate(matrix.names)) if count <= MOST_NAMES else []
-    for axis, ticks, turn in ((panel.xaxis, networks or regions, 90), (panel.yaxis, regions or networks, 0)):
+        rule(ends[:-1], -0.5, len(edges) - 0.5, color="black", linewidth=0.4)
+    networks = dict(zip(ends - sizes / 2, (name for name, _ in layout.blocks), strict=True))
+    is_named = 0 < len(layout.names) <= MOST_NAMES
+    regions = {place: layout.names[index] for place, index in enumerate(layout.order) if is_named}
+    for axis, ticks in ((panel.xaxis, networks or regions), (panel.yaxis, regions or networks)):
         if ticks:
-            places, names = zip(*ticks, strict=True)
-            axis.set_ticks(places, [*map(_short, names)], fontsize=7, parse_math=False)
-            axis.set_tick_params(rotation=turn if len(ticks) > 3 else 0, length=0)
+            turn = 90 if axis is panel.xaxis and len(ticks) > 3 else 0
+            axis.set_ticks(list(ticks), [*map(_short, ticks.values())], rotation=turn, fontsize=7)
         else:
-            axis.set_label_text("region index", fontsize=8)
-            axis.set_tick_params(labelsize=7)
-    return image
+            axis.set_label_text("region index")
 
 
-def _edges(matrix: np.ndarray) -> tuple[np.ndarray, float]:
-    """Without the diagonal, and the largest size."""
-    edges = (matrix + matrix.T) / 2 * (1 - np.eye(len(matrix)))
-    return edges, np.abs(edges).max() or 1.0
+def _show_leading(panel: Any, leading: Sequence[tuple[str, float]]) -> None:
+    panel.barh(range(len(leading)), [value for _, value in leading], 0.3)
+    for row, (name, _) in enumerate(leading):
+        panel.text(0.01, row - 0.25, _short(name))
+    panel.set(yticks=(), ylim=(len(leading) - 0.5, -0.8), xlabel="root mean square of a region's connections")
 
 
-def draw_matrix(path: Path, title: str, matrix: Matrix) -> None:
-    edges, limit = _edges(matrix.values)
-    with canvas(path, (6.5, 5.5), title) as figure:
-        panel = figure.add_axes((0.1, 0.1, 0.85, 0.8))
-        figure.colorbar(_show_matrix(panel, matrix._replace(values=edges), limit), label="correlation")
-
-
-def strongest(matrix: np.ndarray, count: int = STRONGEST) -> float:
-    """The size above which only this many connections lie."""
-    return float(np.sort(np.abs(matrix[np.triu_indices_from(matrix, 1)]))[:-count].max(initial=0))
-
-
-def _show_brain(
-    figure: Any, box: tuple[float, ...], edges: np.ndarray, centres: np.ndarray, limit: float
-) -> None:
+def _show_brain(panel: Any, edges: np.ndarray, layout: Layout, colours: Any) -> None:
     """Only regions with an edge are marked."""
     from nilearn.plotting import plot_connectome
 
-    used = edges.any(1) if edges.any() else np.ones(len(edges), dtype=bool)
+    used = edges.any(1) | ~edges.any()
     views = plot_connectome(
         edges[np.ix_(used, used)],
-        centres[used],
+        np.array(layout.centres)[used],
         node_color="#444444",
         node_size=7,
-        edge_cmap=SIGNED,
-        edge_vmin=-limit,
-        edge_vmax=limit,
+        edge_cmap=colours.cmap,
+        edge_vmin=colours.norm.vmin,
+        edge_vmax=colours.norm.vmax,
         edge_kwargs={"linewidth": 1.2},
-        figure=figure,
-        axes=box,
+        axes=panel,
         annotate=False,
         colorbar=False,
     )
     views.annotate(size=8)
 
 
-def draw_regions(
+def strongest(matrix: np.ndarray) -> float:
+    """The size above which only the strongest connections lie."""
+    return float(np.sort(np.abs(matrix[np.triu_indices_from(matrix, 1)]))[:-STRONGEST].max(initial=0))
+
+
+def _edges(matrix: np.ndarray) -> np.ndarray:
+    return (matrix + matrix.T) / 2 * (1 - np.eye(len(matrix)))
+
+
+def draw_matrix(
     path: Path,
     title: str,
-    matrix: Matrix,
-    leading: Sequence[tuple[str, float]],
-    scale: Scale = SHARE,
-    centres: np.ndarray | None = None,
+    matrix: np.ndarray,
+    layout: Layout,
+    scale: Scale,
+    leading: Sequence[tuple[str, float]] = (),
+    marked: np.ndarray | None = None,
 ) -> None:
-    """A matrix beside its leading regions. With `centres` in its order, also its top edges on a brain."""
-    edges, limit = _edges(matrix.values)
-    height = 3.7 if centres is None else 6.0
-    low = 1 - 3.7 / height  # of the upper row
+    """`(regions, regions)` with a dot on what is `marked`.
 
-    def box(left: float, bottom: float, width: float, tall: float) -> tuple[float, ...]:
-        return left, low + bottom * (1 - low), width, tall * (1 - low)
-
-    with canvas(path, (7, height), title) as figure:
-        image = _show_matrix(
-            figure.add_axes(box(0.08, 0.1, 0.46, 0.87)), matrix._replace(values=edges), limit
-        )
-        bars = figure.add_axes(box(0.61, 0.1, 0.37, 0.87))
-        bars.barh(range(len(leading)), [value for _, value in leading], 0.3, color="#0072b2")
-        for row, (name, _) in enumerate(leading):
-            bars.text(0.01, row - 0.25, _short(name), fontsize=8, parse_math=False)
-        bars.set(xticks=(0, 0.5, 1), yticks=(), ylim=(len(leading) - 0.5, -0.8))
-        bars.set_xlabel("root mean square of a region's connections", fontsize=8)
-        bars.tick_params(labelsize=7)
-        bars.spines[["top", "right"]].set_visible(False)
-        if centres is not None:
-            _show_brain(
-                figure, (0, 0, 1, low - 0.03), edges * (np.abs(edges) > strongest(edges)), centres, limit
-            )
-        named = (
-            centres is None and len(matrix.blocks or matrix.names) > 3
-        )  # whose names hang below the matrix
-        _colour_bar(figure, (0.32, -(0.95 if named else 0.45) / height, 0.36, 0.11 / height), image, scale)
+    With the `leading` regions, also those, and the strongest connections on a brain if they have a place.
+    """
+    edges, heights = _edges(matrix), [0.6, 3.4 if leading else 5]
+    rows = [["legend", "legend"], ["matrix", "leading" if leading else "matrix"]]
+    if leading and layout.centres:
+        rows.insert(1, ["brain", "brain"])
+        heights.insert(1, 2.3)
+    with canvas(path, (7, sum(heights)), title) as figure:
+        panels = figure.subplot_mosaic(rows, height_ratios=heights, gridspec_kw=_FILLED)
+        colours = _colour_bar(figure, panels["legend"], edges, scale, 0)
+        _show_matrix(panels["matrix"], edges, layout, colours, marked)
+        if leading:
+            _show_leading(panels["leading"], leading)
+        if "brain" in panels:
+            _show_brain(panels["brain"], edges * (np.abs(edges) > strongest(edges)), layout, colours)
 
 
 def draw_connections(
-    path: Path, title: str, matrix: np.ndarray, centres: np.ndarray | None, threshold: float
+    path: Path, title: str, matrix: np.ndarray, layout: Layout, scale: Scale, threshold: float
 ) -> None:
-    """The edges of `(regions, regions)` above `threshold` in size, in three views of the brain.
-
-    Without the regions' `centres`, `(regions, 3)` in MNI millimetres, the whole matrix is drawn.
-    """
-    if centres is None:
-        draw_matrix(path, title, Matrix(matrix))
-        return
-    from matplotlib.cm import ScalarMappable
-    from matplotlib.colors import Normalize
-
-    edges, limit = _edges(matrix)
+    """The edges of `(regions, regions)` above `threshold` in size, in three views of the brain."""
+    edges = _edges(matrix)
     with canvas(path, (7, 2.9), title) as figure:
-        _show_brain(figure, (0, 0.18, 1, 0.82), edges * (np.abs(edges) > threshold), centres, limit)
-        colours = ScalarMappable(Normalize(-limit, limit), SIGNED)
-        _colour_bar(figure, (0.32, 0.06, 0.36, 0.035), colours, Scale("correlation"), min(threshold, limit))
+        brain, legend = figure.subplots(2, height_ratios=(4, 1), gridspec_kw=_FILLED)
+        colours = _colour_bar(figure, legend, edges, scale, threshold)
+        _show_brain(brain, edges * (np.abs(edges) > threshold), layout, colours)
 
 
-def draw_attention(path: Path, title: str, names: Sequence[str], attention: Sequence[np.ndarray]) -> None:
+def draw_attention(path: Path, title: str, attention: Mapping[str, np.ndarray]) -> None:
     """A row for each scan, coloured by the attention that each of its time points receives."""
-    rows = np.full((len(attention), max(map(len, attention))), np.nan)
-    for row, values in zip(rows, attention, strict=True):
-        row[: len(values)] = values
-    height = 2.2 + 0.16 * min(len(rows), MOST_NAMES)
-    with canvas(path, (9, height), title, layout="constrained") as figure:
+    rows = pd.DataFrame.from_dict(dict(attention), orient="index").sort_index()
+    with canvas(path, (9, 2.2 + 0.16 * min(len(rows), MOST_NAMES)), title, layout="constrained") as figure:
         panel = figure.add_subplot(xlabel="time point")
-        figure.colorbar(
-            panel.imshow(rows, aspect="auto", interpolation="nearest"),
-            label="attention, where 1 is an even share",
-        )
+        image = panel.imshow(rows, aspect="auto", interpolation="nearest")
+        figure.colorbar(image, label="attention, where 1 is an even share")
         ticks = range(0, len(rows), -(-len(rows) // MOST_NAMES))
-        panel.set_yticks(ticks, [names[row][:40] for row in ticks], fontsize=7, parse_math=False)
+        panel.set_yticks(ticks, rows.index[ticks].map(_short), fontsize=7)

@@ -94,6 +94,7 @@ def counted(number: int, noun: str) -> str:
 def shuffled_within(summary: Summary) -> str:
     """Before version 0.3, labels stayed within the site alone."""
     columns = column_names(summary, summary.get("shuffled_within", ["site"] if "by_site" in summary else []))
+    columns = [column.replace("available inputs", "set of available inputs") for column in columns]
     if len(columns) > 1:
         return f" within each combination of {listed(columns)}"
     return f" within each {columns[0]}" if columns else ""

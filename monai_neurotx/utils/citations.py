@@ -6,7 +6,8 @@ WORKS = {
     "Akiba et al., 2019": "Akiba T, Sano S, Yanase T, Ohta T, Koyama M (2019). Optuna: A next-generation "
     "hyperparameter optimization framework. KDD 2019, arXiv:1907.10902.",
     "Bates et al., 2023": "Bates S, Hastie T, Tibshirani R (2023). Cross-validation: What does it estimate "
-    "and how well does it do it? Journal of the American Statistical Association, arXiv:2104.00673.",
+    "and how well does it do it? Journal of the American Statistical Association, "
+    "doi:10.1080/01621459.2023.2197686.",
     "Cardoso et al., 2022": "Cardoso MJ, et al. (2022). MONAI: An open-source framework for deep learning in "
     "healthcare. arXiv:2211.02701.",
     "Craddock et al., 2012": "Craddock RC, James GA, Holtzheimer PE, Hu XP, Mayberg HS (2012). A whole brain "
@@ -37,12 +38,12 @@ WORKS = {
     "Shrout and Fleiss, 1979": "Shrout PE, Fleiss JL (1979). Intraclass correlations: uses in assessing "
     "rater reliability. Psychological Bulletin 86(2), 420-428.",
     "Singla et al., 2022": "Singla A, Zhao Q, Do DK, Zhou Y, Pohl KM, Adeli E (2022). Multiple instance "
-    "neuroimage transformer. Predictive Intelligence in Medicine, LNCS 13564, 36-48.",
+    "neuroimage transformer. Predictive Intelligence in Medicine (PRIME 2022), arXiv:2208.09567.",
     "Tustison et al., 2010": "Tustison NJ, Avants BB, Cook PA, et al. (2010). N4ITK: Improved N3 bias "
     "correction. IEEE Transactions on Medical Imaging 29(6), 1310-1320.",
     "Varoquaux et al., 2010": "Varoquaux G, Baronnet F, Kleinschmidt A, Fillard P, Thirion B (2010). "
     "Detection of brain functional-connectivity difference in post-stroke patients using group-level "
-    "covariance modeling. MICCAI 2010, LNCS 6361, 200-208.",
+    "covariance modeling. MICCAI 2010, 200-208.",
 }
 
 

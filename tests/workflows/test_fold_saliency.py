@@ -1,5 +1,6 @@
 """Saliency of a cross-validation's folder, on synthetic data."""
 
+import html
 import json
 from pathlib import Path
 from xml.etree import ElementTree
@@ -99,11 +100,10 @@ def test_the_pattern_is_the_covariance_of_connectivity_with_the_linear_parts_out
     wanted = np.cov(edge, odds, ddof=0)[0, 1] / odds.std()
     assert np.loadtxt(series_maps / "pattern.tsv")[4, 5] == pytest.approx(wanted, abs=1e-3) and wanted > 0.1
     drawn = (series_folds.path / "figures" / "pattern.svg").read_text()
-    assert "linear part's output, over 32 scans" in drawn
+    assert "linear part's output, over 32 scans" in html.unescape(drawn)
     found = series_folds.metrics["map_agreement"]["connections"]["mean"]
-    assert f"on average at {found:.2f} for the saliency" in " ".join(
-        (series_folds.path / "report.html").read_text().split()
-    )
+    assert f"on average at {found:.2f}" in (series_folds.path / "report.html").read_text()
+    assert f"r = {found:.2f}" in (series_folds.path / "figures" / "saliency.svg").read_text()
 
 
 def test_volumes_get_signed_maps_ranked_regions_and_a_check_by_shuffled_labels(volume_folds, tmp_path):

@@ -15,6 +15,7 @@ from monai_neurotx.members.linear.solvers import OVERFITTED
 
 UPDATED_ROWS = range(200, 2501)  # with fewer a whole fit is quick, and with more the inverses are too large
 MOST_CHANGE = 0.3  # of a row's penalty, by its class's weight and its fold's variance
+ALONE = 0.995  # of the rows must be in no group; a stray pair hardly changes which penalty is chosen
 MOST_STEPS, TOLERANCE = 20, 1e-4
 
 
@@ -62,7 +63,8 @@ class Refits:
     def outputs(self, splits: Sequence[Split], target: Target) -> list[np.ndarray]:
         """For each split, the `(tested, outputs)` of the model that is fitted on it."""
         independent = all(
-            len({scan.group or scan.key for scan in split.scans}) == len(split.scans)
+            len({scan.key for scan in split.scans}) == len(split.scans)
+            and len({scan.group or scan.key for scan in split.scans}) >= ALONE * len(split.scans)
             and all(scan.weight == 1 for scan in split.scans)
             for split in splits
         )

@@ -69,9 +69,7 @@ class Series(Modality):
     explainer = saliency.SeriesExplainer
     group_saliency = staticmethod(saliency.group_saliency)
     pattern_values = staticmethod(saliency.pattern_values)
-    signed_vectors = staticmethod(saliency.signed_vectors)
-    report_figure = staticmethod(saliency.report_figure)
-    draw_saliency = staticmethod(saliency.draw_saliency)
+    maps = saliency.SeriesMaps
     fingerprint = staticmethod(sites.fingerprint)
     alignment = staticmethod(sites.alignment)
 

@@ -1,12 +1,12 @@
 """Saliency of time series: the files of the saliency job, and the report's figure."""
 
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from scipy.stats import rankdata
 from torch import Tensor, nn
 
 from monai_neurotx.data.items import Load
@@ -23,21 +23,17 @@ from monai_neurotx.explain.connections import (
     with_signal,
 )
 from monai_neurotx.explain.groups import Group
-from monai_neurotx.explain.patterns import pattern_of
 from monai_neurotx.io.tables import write_table
-from monai_neurotx.modalities.figures import Explainer, figure_title, patterns_of, signed_scale
+from monai_neurotx.modalities.figures import Explainer, Maps
 from monai_neurotx.modalities.series.regions import Regions, regions_of
 from monai_neurotx.networks.nets.mhatc_layers import TimeEncoder
 from monai_neurotx.reporting.figures import (
-    SHARE,
     STRONGEST,
-    Matrix,
+    Layout,
     Scale,
     draw_attention,
     draw_connections,
     draw_matrix,
-    draw_regions,
-    scaled,
     strongest,
 )
 from monai_neurotx.runs.run import Run
@@ -57,69 +53,63 @@ def group_saliency(run: Run, network: nn.Module, scans: Sequence[Scan], load: Lo
     return {"total": np.sum([limited(one, limit) for one in maps], axis=0), "count": np.array(len(maps))}
 
 
-def _importance(total: np.ndarray) -> np.ndarray:
-    return region_importance(torch.from_numpy(total)).numpy()
-
-
-def _laid_out(regions: Regions, matrix: np.ndarray) -> Matrix:
-    names = [regions.title(index) for index in regions.order] if regions.names else []
-    return Matrix(regions.by_network(matrix), regions.blocks, names)
-
-
-def _leading(regions: Regions, total: np.ndarray) -> list[tuple[str, float]]:
-    importance = _importance(total)
-    return [(regions.title(k), importance[k]) for k in np.argsort(-importance, kind="stable")[:TOP_REGIONS]]
-
-
-def _draw_matrix(
-    path: Path, title: str, regions: Regions, matrix: np.ndarray, whole: np.ndarray, scale: Scale
-) -> None:
-    """`whole` is `(outputs, regions, regions)`, from which the leading regions are found."""
-    centres = np.array(regions.places)[regions.order] if regions.places else None
-    title += f". On the brain, the {STRONGEST} strongest connections" if regions.places else ""
-    draw_regions(path, title, _laid_out(regions, matrix), _leading(regions, whole), scale, centres)
-
-
-def _draw(path: Path, run: Run, regions: Regions, total: np.ndarray, count: int, remark: str = "") -> None:
-    target = run.target
-    if target.outputs > 2:
-        matrix, scale = np.linalg.norm(total, axis=0), SHARE
-    else:
-        matrix = total[target.classes.index(target.positive) if target.positive else 0]
-        scale = signed_scale(run, SHARE.label, "stronger")
-    title = figure_title(run, f"saliency over {count} scans{remark}")
-    _draw_matrix(path, title, regions, scaled(matrix), total, scale)
-
-
-def _draw_pattern(
-    path: Path, run: Run, regions: Regions, title: str, towards: str | None, pattern: np.ndarray
-) -> None:
-    scale = signed_scale(run, "correlation for one SD of the output", "stronger", towards)
-    _draw_matrix(path, figure_title(run, title), regions, pattern, pattern[None], scale)
-
-
 def pattern_values(image: Tensor) -> np.ndarray:
     """Pearson's correlations, with zeros on the diagonal."""
     return correlations(image).fill_diagonal_(0).cpu().numpy()
 
 
-def signed_vectors(run: Run, sums: Arrays) -> Arrays:
-    found = {"connections": sums.get("total", sums.get("saliency")), "pattern": pattern_of(sums)}
-    rows, columns = np.triu_indices(run.record.shape[0], 1)
-    return {name: values[:, rows, columns].ravel() for name, values in found.items() if values is not None}
+def _importance(total: np.ndarray) -> np.ndarray:
+    return region_importance(torch.from_numpy(total)).numpy()
 
 
-def report_figure(run: Run, saliency: Arrays) -> dict[str, Any]:
-    regions = regions_of(run)
-    shown = {"networks": regions.blocks, "regions": _leading(regions, saliency["total"])}
-    return {"template": "connections.html", "scans": int(saliency["count"]), **shown}
+class SeriesMaps(Maps):
+    change = "stronger"
+    measure = "correlation"
+    overall = "regions"
+    signed = "connections"
 
+    def __init__(self, run: Run, atlas: Path | None = None, labels: Path | None = None) -> None:
+        """`atlas` and `labels` take the place of the run's."""
+        super().__init__(run)
+        self.sources = atlas, labels
 
-def draw_saliency(run: Run, saliency: Arrays, folder: Path) -> None:
-    regions = regions_of(run)
-    _draw(folder / "saliency.svg", run, regions, saliency["total"], int(saliency["count"]))
-    for stem, title, towards, pattern in patterns_of(run, saliency):
-        _draw_pattern(folder / f"{stem}.svg", run, regions, title, towards, pattern)
+    @cached_property
+    def regions(self) -> Regions:
+        return regions_of(self.run, *self.sources)
+
+    @cached_property
+    def layout(self) -> Layout:
+        regions = self.regions
+        names = [regions.title(index) for index in range(len(regions.names))]
+        return Layout(regions.order, regions.blocks, names, regions.places)
+
+    def saliency(self, sums: Arrays) -> tuple[np.ndarray, bool]:
+        target, total = self.run.target, sums.get("total", sums.get("saliency"))
+        if target.outputs > 2:
+            return np.linalg.norm(total, axis=0), False
+        return total[target.classes.index(target.positive) if target.positive else 0], True
+
+    def flat(self, values: np.ndarray) -> np.ndarray:
+        return values[..., *np.triu_indices(values.shape[-1], 1)].ravel()
+
+    def _leading(self, matrix: np.ndarray) -> list[tuple[str, float]]:
+        importance = _importance(matrix[None])
+        return [
+            (self.regions.title(k), importance[k])
+            for k in np.argsort(-importance, kind="stable")[:TOP_REGIONS]
+        ]
+
+    def draw(self, path: Path, title: str, values: np.ndarray, scale: Scale, marked: Any = None) -> None:
+        title += f". On the brain, the {STRONGEST} strongest connections" if self.regions.places else ""
+        draw_matrix(path, title, values, self.layout, scale, self._leading(values), marked)
+
+    def save(self, stem: Path, values: np.ndarray) -> None:
+        with atomic(Path(f"{stem}.tsv")) as partial:
+            np.savetxt(partial, values, fmt="%.6g", delimiter="\t")
+
+    def caption(self, sums: Arrays) -> dict[str, Any]:
+        leading = self._leading(self.saliency(sums)[0])
+        return {"template": "connections.html", "networks": self.regions.blocks, "regions": leading}
 
 
 def _encoders_of(network: nn.Module) -> list[TimeEncoder]:
@@ -128,6 +118,7 @@ def _encoders_of(network: nn.Module) -> list[TimeEncoder]:
 
 
 class SeriesExplainer(Explainer):
+    maps: SeriesMaps
     patterns = (
         *("*_attention.tsv", "attention_*.png", "connections_*", "difference_*", "matrix_*.png"),
         *("regions.tsv", "regions.png", "pattern*.tsv", "pattern*.png", "shuffled_*"),
@@ -136,8 +127,9 @@ class SeriesExplainer(Explainer):
     def __init__(self, run: Run, settings: Settings, network: nn.Module) -> None:
         super().__init__(run, settings, network)
         self.attends = bool(_encoders_of(network))
-        self.regions, self.limit = regions_of(run, settings.atlas, settings.atlas_labels), np.inf
-        self.centres = self.regions.centres(atlas) if (atlas := settings.atlas or run.atlas) else None
+        self.maps = SeriesMaps(run, settings.atlas, settings.atlas_labels)
+        self.regions = self.maps.regions  # which refuses an atlas that does not fit
+        self.limit = np.inf
 
     def calibrate(self, examples: Iterable[tuple[nn.Module, Tensor]]) -> None:
         self.limit = usual_limit(connection_saliency(*example).cpu().numpy() for example in examples)
@@ -163,8 +155,10 @@ class SeriesExplainer(Explainer):
         return {"attention": name}, Group(1, sums, {stem.name: attention})
 
     def comparable(self, total: np.ndarray) -> Arrays:
-        rows, columns = np.triu_indices(self.regions.count, 1)
-        return {"regions": _importance(total), "connections": total[:, rows, columns].ravel()}
+        return {"regions": _importance(total), "connections": self.maps.flat(total)}
+
+    def totals(self, group: Group) -> Arrays:
+        return group.sums | {"count": np.array(group.count)}
 
     def summarise(self, groups: dict[str, Group], folds: Arrays, example: Scan, folder: Path) -> None:
         means = {name: g.sums["connections"] / g.sums["pairs"].clip(min=1) for name, g in groups.items()}
@@ -173,77 +167,38 @@ class SeriesExplainer(Explainer):
             title = f"{self.shown(name)}, mean of {group.count} scans. Correlations of the {correlated}"
             stem, drawn = f"connections_{safe_name(name)}", f"above {PAPER_THRESHOLD}"
             self._write_matrix(folder / stem, title, means[name], PAPER_THRESHOLD, drawn)
-            if not (stems := sorted(group.each)):
-                continue
-            draw_attention(
-                folder / f"attention_{safe_name(name)}.png",
-                self.title(f"{self.shown(name)}. Attention over time"),
-                stems,
-                [group.each[stem] for stem in stems],
-            )
-        self._write_differences(folder, means, {name: g.sums["pairs"] > 0 for name, g in groups.items()})
-        total = np.sum([group.sums["saliency"] for group in groups.values()], axis=0)
-        self._write_regions(folder, total, folds)
-
-    def show_overall(
-        self, everyone: Group, folds: Arrays, example: Scan, folder: Path, shuffled: bool
-    ) -> None:
-        run, (prefix, remark) = self.run, ("shuffled_", ", with shuffled labels") if shuffled else ("", "")
-        _draw(
-            folder / f"{prefix}regions.png",
-            run,
-            self.regions,
-            everyone.sums["saliency"],
-            everyone.count,
-            remark,
+            if group.each:
+                title = self.maps.title(f"{self.shown(name)}. Attention over time")
+                draw_attention(folder / f"attention_{safe_name(name)}.png", title, group.each)
+        self._write_differences(
+            folder, means, np.all([group.sums["pairs"] for group in groups.values()], axis=0)
         )
-        for stem, title, towards, pattern in patterns_of(run, everyone.sums):
-            with atomic(folder / f"{prefix}{stem}.tsv") as partial:
-                np.savetxt(partial, pattern, fmt="%.6g", delimiter="\t")
-            _draw_pattern(folder / f"{prefix}{stem}.png", run, self.regions, title + remark, towards, pattern)
+        importance = _importance(np.sum([group.sums["saliency"] for group in groups.values()], axis=0))
+        each = [_importance(total) for total in folds.values()]
+        columns = {"index": range(len(importance)), "importance": [f"{value:.4f}" for value in importance]}
+        if len(each) > 1:
+            columns["importance_sd"] = [f"{value:.4f}" for value in np.std(each, axis=0, ddof=1)]
+        write_table(folder / "regions.tsv", self.regions.ranking(columns, importance, each))
 
-    def _write_differences(self, folder: Path, means: Arrays, measured: Arrays) -> None:
+    def _write_differences(self, folder: Path, means: Arrays, measured: np.ndarray) -> None:
         """Each group less the mean of the others. Of two groups, the positive one's says it all."""
         names = list(means) if len(means) > 1 else []
         if len(names) == 2:
             names = [self.run.target.positive or names[1]]
         for name in names:
             others = [other for other in means if other != name]
-            difference = means[name] - np.mean([means[other] for other in others], axis=0)
-            difference = np.where(np.all(list(measured.values()), axis=0), difference, 0)
-            pairs, threshold = len(difference) * (len(difference) - 1) // 2, strongest(difference)
-            drawn = f"the {min(STRONGEST, pairs)} largest"
-            rest = self.shown(others[0]) if len(others) == 1 else "the others"
-            title = f"{self.shown(name)} less {rest}. Differences"
-            self._write_matrix(folder / f"difference_{safe_name(name)}", title, difference, threshold, drawn)
+            difference = np.where(
+                measured, means[name] - np.mean([means[other] for other in others], axis=0), 0
+            )
+            title = f"{self.shown(name)} less {self.shown(others[0]) if len(others) == 1 else 'the others'}"
+            stem, drawn = folder / f"difference_{safe_name(name)}", f"at most the {STRONGEST} largest"
+            self._write_matrix(stem, f"{title}. Differences", difference, strongest(difference), drawn)
 
     def _write_matrix(self, stem: Path, title: str, matrix: np.ndarray, threshold: float, drawn: str) -> None:
         """`drawn` says which edges `threshold` leaves on a brain."""
-        with atomic(stem.with_name(f"{stem.name}.tsv")) as partial:
-            np.savetxt(partial, matrix, fmt="%.6g", delimiter="\t")
-        path = stem.with_name(f"{stem.name}.png")
-        if self.centres is not None:
-            draw_connections(path, self.title(f"{title}, {drawn}"), matrix, self.centres, threshold)
+        self.maps.save(stem, matrix)
+        path, title, layout = Path(f"{stem}.png"), self.maps.title(title), self.maps.layout
+        if layout.centres:
+            draw_connections(path, f"{title}, {drawn}", matrix, layout, Scale("correlation"), threshold)
             path = path.with_name(f"matrix_{path.name}")
-        draw_matrix(path, self.title(title), _laid_out(self.regions, matrix))
-
-    def _write_regions(self, folder: Path, total: np.ndarray, folds: Arrays) -> None:
-        regions, importance = self.regions, _importance(total)
-        columns: dict[str, Sequence[Any]] = {
-            "index": range(regions.count),
-            "importance": [f"{value:.4f}" for value in importance],
-        }
-        if self.centres is not None:
-            columns["atlas_label"] = regions.labels
-            columns |= {axis: [f"{mm:.1f}" for mm in self.centres[:, k]] for k, axis in enumerate("xyz")}
-        columns |= {"name": regions.names, "network": regions.networks}
-        if len(folds) > 1:
-            each = np.array([_importance(one) for one in folds.values()])
-            ranks = rankdata(-each, "ordinal", axis=1).astype(int)
-            columns["importance_sd"] = [f"{value:.4f}" for value in each.std(0, ddof=1)]
-            columns |= {"best_rank": ranks.min(0).tolist(), "worst_rank": ranks.max(0).tolist()}
-        rows = [
-            {"rank": rank} | {name: values[index] for name, values in columns.items() if values}
-            for rank, index in enumerate(np.argsort(-importance, kind="stable").tolist(), 1)
-        ]
-        write_table(folder / "regions.tsv", rows)
+        draw_matrix(path, title, matrix, layout, Scale("correlation"))

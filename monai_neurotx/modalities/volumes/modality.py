@@ -67,9 +67,7 @@ class Volumes(Modality):
     remember = staticmethod(saliency.save_reference)
     group_saliency = staticmethod(saliency.group_saliency)
     pattern_values = staticmethod(saliency.pattern_values)
-    signed_vectors = staticmethod(saliency.signed_vectors)
-    report_figure = staticmethod(saliency.report_figure)
-    draw_saliency = staticmethod(saliency.draw_saliency)
+    maps = saliency.VolumeMaps
 
     @classmethod
     def from_settings(cls, settings: Settings, dataset: PreparedDataset | None) -> Self:

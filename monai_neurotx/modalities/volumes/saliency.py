@@ -19,14 +19,14 @@ from monai_neurotx.data.t1_pipeline import to_raw_grid
 from monai_neurotx.engines.distributed import say
 from monai_neurotx.engines.weights import device_of
 from monai_neurotx.explain.groups import Group, shared_total
-from monai_neurotx.explain.patterns import pattern_of
 from monai_neurotx.explain.peaks import find_peaks
 from monai_neurotx.explain.rollout import Transformer, attention_rollout
 from monai_neurotx.io.tables import write_table
 from monai_neurotx.io.volumes import read_volume, write_volume
-from monai_neurotx.modalities.figures import Explainer, figure_title, patterns_of, signed_scale
+from monai_neurotx.modalities.figures import Explainer, Maps
 from monai_neurotx.modalities.volumes.atlas import Atlas
-from monai_neurotx.reporting.figures import SHARE, draw_volume
+from monai_neurotx.reporting.figures import SHARE, Scale, draw_volume, scaled
+from monai_neurotx.reporting.wording import Summary
 from monai_neurotx.runs.run import Run
 from monai_neurotx.transforms.template import load_template, template_grid
 from monai_neurotx.utils.arrays import Arrays, load_arrays, save_arrays
@@ -41,7 +41,6 @@ REFERENCE_SCANS = 100
 SMALL_BUDGET, LARGE_BUDGET = (8, 2), (4, 1)
 QUICK_FOLD_SCANS = 2  # of a large model that is fitted in seconds, where more would take most of the job
 LARGE_PARAMETERS = 500_000
-PATTERN_SHOWN = 0.25  # as a share of its peak
 PEAK_COLUMNS = ("rank", "x", "y", "z", "saliency", "cluster", "cluster_mm3", "largest_share")
 
 
@@ -136,85 +135,72 @@ def _attributions(
     return {"saliency": np.abs(signed), "brighter": signed.clip(min=0), "darker": (-signed).clip(min=0)}
 
 
-def _shared(group: Group, name: str) -> np.ndarray:
-    return shared_total(group.sums[name], group.highest[name], group.count)
-
-
-def _signed(group: Group) -> np.ndarray:
-    return _shared(group, "brighter") - _shared(group, "darker")
+def _totals(group: Group, is_signed: bool) -> Arrays:
+    """Sums of its maps in which no scan outweighs the others, beside the group's other sums."""
+    shared = {name: shared_total(group.sums[name], most, group.count) for name, most in group.highest.items()}
+    totals = group.sums | {"total": shared["saliency"], "count": np.array(group.count)}
+    return totals | (
+        {"signed": shared["brighter"] - shared["darker"]} if is_signed and "darker" in shared else {}
+    )
 
 
 def group_saliency(run: Run, network: nn.Module, scans: Sequence[Scan], load: Load) -> Arrays:
-    large = sum(parameter.numel() for parameter in network.parameters()) > LARGE_PARAMETERS
-    (most, steps), maps = LARGE_BUDGET if large else SMALL_BUDGET, []
-    if large and run.record.settings.get("fold") is not None and run.record.settings.get("epochs") == 0:
+    is_large = sum(parameter.numel() for parameter in network.parameters()) > LARGE_PARAMETERS
+    most, steps = LARGE_BUDGET if is_large else SMALL_BUDGET
+    if is_large and run.record.settings.get("fold") is not None and run.record.settings.get("epochs") == 0:
         most = QUICK_FOLD_SCANS
+    maps = []
     for scan in evenly(scans, most):
         index = int(run.target.encode(scan.label)) if run.target.classes else 0
         found = _attributions(run, network, load(scan), index, steps)
         maps.append(Group(1, found, highest=found))
-    group, affine = sum(maps[1:], maps[0]), upright_affine(scans[0])
-    sums = {"total": _shared(group, "saliency"), "count": np.array(group.count)}
-    sums |= {"signed": _signed(group)} if run.target.outputs <= 2 else {}
-    return sums | {"spacing": voxel_sizes(affine), "affine": affine}
+    totals, affine = _totals(sum(maps[1:], maps[0]), run.target.outputs <= 2), upright_affine(scans[0])
+    kept = {name: values for name, values in totals.items() if name not in maps[0].sums}
+    return kept | {"spacing": voxel_sizes(affine), "affine": affine}
 
 
 def pattern_values(image: Tensor) -> np.ndarray:
     return image[0].cpu().numpy()
 
 
-def _in_brain(run: Run) -> np.ndarray:
-    """Any two maps agree that there is nothing around it."""
-    background = load_reference(run)[0].numpy()
-    return background > background.mean()
+class VolumeMaps(Maps):
+    change = "brighter"
+    measure = "brightness"
+    overall = "overall"
+    signed = "signed_voxels"
 
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self.background = load_reference(run)[0].numpy()
+        self.brain = self.background > self.background.mean()  # any two maps agree on what lies around it
+        self.affine = np.eye(4)
 
-def signed_vectors(run: Run, sums: Arrays) -> Arrays:
-    brain, signed = (
-        _in_brain(run),
-        sums["brighter"] - sums["darker"] if "brighter" in sums else sums.get("signed"),
-    )
-    found = {} if signed is None or run.target.outputs > 2 else {"signed_voxels": signed[brain]}
-    return found | ({} if (pattern := pattern_of(sums)) is None else {"pattern": pattern[:, brain].ravel()})
+    def saliency(self, sums: Arrays) -> tuple[np.ndarray, bool]:
+        if "total" not in sums:  # a group's plain sums
+            is_signed = "darker" in sums and self.run.target.outputs <= 2
+            return sums["brighter"] - sums["darker"] if is_signed else sums["saliency"], is_signed
+        return sums.get("signed", sums["total"]), "signed" in sums
 
+    def flat(self, values: np.ndarray) -> np.ndarray:
+        return values[..., self.brain].ravel()
 
-def report_figure(run: Run, saliency: Arrays) -> dict[str, Any]:
-    return {"template": "views.html", "scans": int(saliency["count"]), "signed": "signed" in saliency}
+    def draw_all(self, sums: Arrays, *arguments: Any) -> Arrays:
+        if "spacing" in sums:  # those of an earlier release have no place but their voxel sizes
+            self.affine = sums.get("affine", np.diag([*sums["spacing"], 1]))
+        return super().draw_all(sums, *arguments)
 
+    def draw(self, path: Path, title: str, values: np.ndarray, scale: Scale, marked: Any = None) -> None:
+        draw_volume(path, title, values, self.background, self.affine, scale, marked)
 
-def _draw_pattern(
-    path: Path,
-    run: Run,
-    title: str,
-    towards: str | None,
-    pattern: np.ndarray,
-    background: np.ndarray,
-    affine: np.ndarray,
-) -> None:
-    scale = signed_scale(run, "brightness for one SD of the output", "brighter", towards)
-    draw_volume(
-        path,
-        figure_title(run, title),
-        pattern,
-        background,
-        affine,
-        scale,
-        lowest=PATTERN_SHOWN,
-        in_own_unit=True,
-    )
+    def save(self, stem: Path, values: np.ndarray) -> None:
+        write_volume(values, self.affine, Path(f"{stem}.nii.gz"))
 
-
-def draw_saliency(run: Run, saliency: Arrays, folder: Path) -> None:
-    """The sums of an earlier release have no sign, and no place but their voxel sizes."""
-    place = load_reference(run)[0].numpy(), saliency.get("affine", np.diag([*saliency["spacing"], 1]))
-    scale = signed_scale(run, SHARE.label, "brighter") if "signed" in saliency else SHARE
-    title = figure_title(run, f"saliency over {saliency['count']} scans")
-    draw_volume(folder / "saliency.svg", title, saliency.get("signed", saliency["total"]), *place, scale)
-    for stem, title, towards, pattern in patterns_of(run, saliency):
-        _draw_pattern(folder / f"{stem}.svg", run, title, towards, pattern, *place)
+    def caption(self, sums: Arrays) -> dict[str, Any]:
+        return {"template": "views.html", "signed": "signed" in sums}
 
 
 class VolumeExplainer(Explainer):
+    maps: VolumeMaps
     summed = ("saliency", "brighter", "darker")
     patterns = (
         *("*_saliency.nii.gz", "*_saliency_raw.nii.gz", "mean_*.nii.gz", "mean_*.png", "peaks.tsv"),
@@ -224,7 +210,7 @@ class VolumeExplainer(Explainer):
     def __init__(self, run: Run, settings: Settings, network: nn.Module) -> None:
         super().__init__(run, settings, network)
         check_grid(run)
-        self.background = load_reference(run)[0].numpy()
+        self.maps = VolumeMaps(run)
         self.atlas = Atlas.read(settings.atlas, settings.atlas_labels)
         if settings.method == "rollout":
             check_rollout(network)
@@ -245,56 +231,51 @@ class VolumeExplainer(Explainer):
         return files, Group(1, found, highest=found)
 
     def comparable(self, total: np.ndarray) -> Arrays:
-        return {"voxels": total[_in_brain(self.run)]}
+        return {"voxels": self.maps.flat(total)}
 
-    def _place(self, example: Scan) -> tuple[np.ndarray, np.ndarray, bool]:
-        """The background, the affine, and whether that is MNI. Volumes prepared elsewhere need not be."""
-        affine, size = upright_affine(example), len(self.background)
-        in_mni = self.background.shape == (size,) * 3 and np.allclose(affine, template_grid(size), atol=0.01)
-        return load_template(size)[0] if in_mni else self.background, affine, in_mni
+    def totals(self, group: Group) -> Arrays:
+        return _totals(group, self.run.target.outputs <= 2)
 
     def summarise(self, groups: dict[str, Group], folds: Arrays, example: Scan, folder: Path) -> None:
-        background, affine, in_mni = self._place(example)
-        if not in_mni:
+        maps, size, peaks = self.maps, len(self.maps.background), []
+        maps.affine = upright_affine(example)
+        in_mni = maps.brain.shape == (size,) * 3 and np.allclose(maps.affine, template_grid(size), atol=0.01)
+        if in_mni:
+            maps.background = load_template(size)[0]
+        else:
             say(
                 "These volumes are not on the template's grid, so figures and tables have the coordinates of "
                 "the first scan's header. They are MNI coordinates only if the volumes were registered there."
             )
-        peaks = []
         for name, group in groups.items():
-            stem, shared, scale = f"mean_{safe_name(name)}", _shared(group, "saliency"), SHARE
-            write_volume(group.mean("saliency"), affine, folder / f"{stem}.nii.gz")
-            drawn = shared
-            if "brighter" in group.sums:
-                drawn, towards = _signed(group), name if self.run.target.outputs > 2 else None
-                scale = signed_scale(self.run, SHARE.label, "brighter", towards)
-                write_volume(drawn / group.count, affine, folder / f"signed_{safe_name(name)}.nii.gz")
-            title = self.title(f"{self.shown(name)}, mean of {group.count} scans, by {self.settings.method}")
-            draw_volume(folder / f"{stem}.png", title, drawn, background, affine, scale)
-            rows = _peak_rows(group, shared, affine) or [dict.fromkeys(PEAK_COLUMNS)]
+            totals, scale = _totals(group, is_signed=True), SHARE
+            maps.save(folder / f"mean_{safe_name(name)}", group.mean("saliency"))
+            drawn, is_signed = maps.saliency(totals)
+            if is_signed:
+                scale = maps.scale(SHARE, name if self.run.target.outputs > 2 else None)
+                maps.save(folder / f"signed_{safe_name(name)}", drawn / group.count)
+            title = maps.title(f"{self.shown(name)}, mean of {group.count} scans, by {self.settings.method}")
+            maps.draw(folder / f"mean_{safe_name(name)}.png", title, scaled(drawn), scale)
+            rows = _peak_rows(group, totals["total"], maps.affine) or [dict.fromkeys(PEAK_COLUMNS)]
             peaks += [{"group": name, **row, "space": "MNI152" if in_mni else "header"} for row in rows]
         write_table(folder / "peaks.tsv", peaks)
 
     def show_overall(
-        self, everyone: Group, folds: Arrays, example: Scan, folder: Path, shuffled: bool
-    ) -> None:
-        run, place = self.run, self._place(example)[:2]
-        prefix, remark = ("shuffled_", ", with shuffled labels") if shuffled else ("", "")
-        maps, scale = {"saliency": _shared(everyone, "saliency") / everyone.count}, SHARE
-        if "brighter" in everyone.sums and run.target.outputs <= 2:
-            maps["signed"], scale = (
-                _signed(everyone) / everyone.count,
-                signed_scale(run, SHARE.label, "brighter"),
-            )
-        drawn, title = maps.get("signed", maps["saliency"]), f"saliency over {everyone.count} scans{remark}"
-        write_volume(drawn, place[1], folder / f"{prefix}overall.nii.gz")
-        draw_volume(folder / f"{prefix}overall.png", self.title(title), drawn, *place, scale)
-        for stem, title, towards, pattern in patterns_of(run, everyone.sums):
-            maps[stem] = pattern.astype(np.float32)
-            write_volume(maps[stem], place[1], folder / f"{prefix}{stem}.nii.gz")
-            _draw_pattern(folder / f"{prefix}{stem}.png", run, title + remark, towards, pattern, *place)
+        self,
+        everyone: Group,
+        folds: Arrays,
+        example: Scan,
+        folder: Path,
+        shuffled: bool,
+        agreement: Summary = {},
+    ) -> Arrays:
+        found = super().show_overall(everyone, folds, example, folder, shuffled, agreement)
         if self.atlas and not shuffled:
-            write_table(folder / "regions.tsv", self.atlas.ranking(maps, folds, place[1]))
+            totals = self.totals(everyone)
+            columns = found | {"saliency": totals["total"] / everyone.count}
+            columns |= {"signed": found["saliency"]} if "signed" in totals else {}
+            write_table(folder / "regions.tsv", self.atlas.ranking(columns, folds, self.maps.affine))
+        return found
 
 
 def _peak_rows(group: Group, shared: np.ndarray, affine: np.ndarray) -> list[dict[str, Any]]:

@@ -50,9 +50,12 @@ class Publication:
         # Drawing takes longer than fitting a linear model, and the pooled report shows all folds.
         is_fold = folder.parent.name == "folds" and run.record.settings.get("fold") is not None
         charts.clear()
+        caption = None
         if not is_fold:
             draw_charts(charts, scores, trainings)
-            self.modality.draw_saliency(run, saliency, charts.folder)
+            caption = self.modality.draw_saliency(
+                run, saliency, charts.folder, summary.get("map_agreement", {})
+            )
         write_report(
             folder,
             cohort,
@@ -60,7 +63,7 @@ class Publication:
             summary,
             run=run,
             is_fold=is_fold,
-            saliency=None if is_fold else self.modality.report_figure(run, saliency),
+            saliency=caption,
             settings=self.settings,
             augmented=is_augmented(run),
             searches=searches,
