@@ -27,7 +27,7 @@ OF_LINEAR_PART = f"{PREFIX}of_linear_part"
 
 
 class Maps(ABC):
-    """How one run's maps are drawn, stored and compared. `sums` are like those of `Figures.group_saliency`."""
+    """How one run's maps are drawn, stored and compared. `sums` are those of `Figures.group_saliency`."""
 
     change: ClassVar[str]  # what a positive value stands for, as in "brighter"
     measure: ClassVar[str]  # what a pattern is drawn in
@@ -161,7 +161,7 @@ class Explainer(ABC):
         example: Scan,
         folder: Path,
         shuffled: bool,
-        agreement: Summary = {},
+        agreement: Summary | None = None,
     ) -> Arrays:
         """Write and return the maps of all scans together, or those of a model of `shuffled` labels."""
         prefix, remark = ("shuffled_", ", with shuffled labels") if shuffled else ("", "")
@@ -170,7 +170,7 @@ class Explainer(ABC):
             return folder / (prefix + (self.maps.overall if name == "saliency" else name))
 
         found = self.maps.draw_all(
-            self.totals(everyone), lambda name: Path(f"{stem(name)}.png"), remark, agreement
+            self.totals(everyone), lambda name: Path(f"{stem(name)}.png"), remark, agreement or {}
         )
         for name, values in found.items():
             if stem(name).name != f"{prefix}regions":  # regions.tsv is a ranking, and no matrix
@@ -224,9 +224,9 @@ class Figures:
         return self.maps(run).vectors(sums) if self.maps else {}
 
     def draw_saliency(
-        self, run: Run, sums: Arrays, folder: Path, agreement: Summary = {}
+        self, run: Run, sums: Arrays, folder: Path, agreement: Summary
     ) -> dict[str, Any] | None:
-        """Write `saliency.svg` and any `pattern.svg` into `folder`, and return what the report says of them."""
+        """Write `saliency.svg` and any `pattern.svg` into `folder`, and return the report's `caption`."""
         if not self.maps:
             return None
         maps = self.maps(run)

@@ -240,7 +240,7 @@ def draw_connections(
 
 def draw_attention(path: Path, title: str, attention: Mapping[str, np.ndarray]) -> None:
     """A row for each scan, coloured by the attention that each of its time points receives."""
-    rows = pd.DataFrame.from_dict(dict(attention), orient="index").sort_index()
+    rows = pd.DataFrame({name: pd.Series(attention[name]) for name in sorted(attention)}).T
     with canvas(path, (9, 2.2 + 0.16 * min(len(rows), MOST_NAMES)), title, layout="constrained") as figure:
         panel = figure.add_subplot(xlabel="time point")
         image = panel.imshow(rows, aspect="auto", interpolation="nearest")

@@ -73,7 +73,7 @@ def site_lines(summary: Summary, metric: str) -> Lines:
         return
     found = [
         f"the {METRICS[name]} is {estimate(summary, name, within[name], within['intervals'].get(name))}"
-        for name in ("auc", "mae", "r2")
+        for name in ("auc", "balanced_accuracy", "mae", "r2")
         if within.get(name) is not None
     ]
     if found:

@@ -12,7 +12,7 @@ from monai_neurotx.data.phenotypes.target import choose_target
 from monai_neurotx.data.study.cohort import Cohort, Scan
 from monai_neurotx.evaluation.group_tests import compare_counts, compare_means
 from monai_neurotx.io.tables import read_table
-from monai_neurotx.reporting.table_one import table_one
+from monai_neurotx.reporting.demographics import table_one
 from monai_neurotx.reporting.wording import amount
 
 SIDECAR = {

@@ -147,7 +147,7 @@ def test_the_runs_names_reach_the_table_and_the_report_as_text(series_folds, ser
 @pytest.mark.parametrize("name", ["series_folds", "volume_folds"])
 def test_the_reports_figure_stands_alone(request, name, tmp_path):
     run = Run.open(request.getfixturevalue(name).folds["0"].path)
-    modality_of(run).draw_saliency(run, load_arrays(run.path / SALIENCY), tmp_path)
+    modality_of(run).draw_saliency(run, load_arrays(run.path / SALIENCY), tmp_path, {})
     assert ElementTree.parse(tmp_path / "saliency.svg").findall(".//{*}image")
     text = (tmp_path / "saliency.svg").read_text()
     assert "Synthetic data" in text and ("area e" in text or "x=" in text)

@@ -267,7 +267,7 @@ class VolumeExplainer(Explainer):
         example: Scan,
         folder: Path,
         shuffled: bool,
-        agreement: Summary = {},
+        agreement: Summary | None = None,
     ) -> Arrays:
         found = super().show_overall(everyone, folds, example, folder, shuffled, agreement)
         if self.atlas and not shuffled:

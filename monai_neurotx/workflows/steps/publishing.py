@@ -11,12 +11,11 @@ from monai_neurotx.evaluation.scores import Scores
 from monai_neurotx.io.tables import write_table
 from monai_neurotx.modalities import Modality
 from monai_neurotx.reporting.charts import Charts
-from monai_neurotx.reporting.demographics import demographics
+from monai_neurotx.reporting.demographics import demographics, table_one
 from monai_neurotx.reporting.headline import headline
 from monai_neurotx.reporting.methods import write_methods
 from monai_neurotx.reporting.model_methods import describe_model, is_augmented
 from monai_neurotx.reporting.report import draw_charts, write_report
-from monai_neurotx.reporting.table_one import table_one
 from monai_neurotx.reporting.tuning import searches_in, shown_settings, tuned_by_fold
 from monai_neurotx.runs import results
 from monai_neurotx.runs.run import Run
