@@ -43,7 +43,8 @@ def has_label_row(values: np.ndarray) -> bool:
     if min(values.shape) < 2:
         return False
     corner = int(np.isnan(values[0, 0]))  # above a column of row numbers
-    first, body = values[0, corner:], values[1:, corner:]
+    first = values[0, corner:]
+    body = values[1:, corner:]
     if not np.all(np.isfinite(first) & (first == first.round())) or len(set(first)) < max(2, len(first) / 2):
         return False
     whole = ~np.isfinite(body) | (body == body.round())
@@ -65,10 +66,6 @@ def has_label_row(values: np.ndarray) -> bool:
     return bool(np.mean(np.abs(first - level) > 10 * spread) >= 0.25 and brighter.mean() < 0.8)
 
 
-def _spelt(labels: np.ndarray) -> list[str]:
-    return ["" if np.isnan(label) else f"{label:.12g}" for label in labels]
-
-
 def _time_columns(values: np.ndarray, headings: list[str]) -> set[int]:
     """The first columns, as far as they say when or whose a row is, and a last one headed as a time."""
     last = len(headings) - 1
@@ -83,26 +80,23 @@ def _time_columns(values: np.ndarray, headings: list[str]) -> set[int]:
     return {*range(count), *([last] if named_last else [])}
 
 
-def measurements(grid: Grid, *, transpose: bool, keep_times: bool) -> tuple[np.ndarray, list[str]]:
+def measurements(grid: Grid, transpose: bool, keep_times: bool) -> tuple[np.ndarray, list[str]]:
     """`(time, regions)` without labels and times, and the regions' names if there are any.
 
     `keep_times` leaves in a column of times that has none of the usual headings.
     """
-    values, names = grid.values, grid.columns
-    if transpose:
-        values, names = values.T, grid.rows
-        if grid.columns and grid.columns[0].lower() in ROW_LABELS and not names:
-            values, names = values[1:], _spelt(values[0])
-    if not names and has_label_row(values):
-        values, names = values[1:], _spelt(values[0])
+    values = grid.values.T if transpose else grid.values
+    names = grid.rows if transpose else grid.columns
+    is_headed = transpose and grid.columns and grid.columns[0].lower() in ROW_LABELS
+    if not names and (is_headed or has_label_row(values)):
+        names = ["" if np.isnan(label) else f"{label:.12g}" for label in values[0]]
+        values = values[1:]
     if values.shape[1] < 2:
         return values, names
     headings = [name.lower() for name in names] or ["?"] * values.shape[1]
     unwanted = {0} if headings[0] in _USUAL_ROW_LABELS else set()
     if transpose or not keep_times:
         unwanted |= _time_columns(values, headings)
-    if not unwanted:
-        return values, names
     kept = [index for index in range(len(headings)) if index not in unwanted]
     return np.ascontiguousarray(values[:, kept]), [names[index] for index in kept if names]
 
@@ -113,8 +107,10 @@ def is_matrix(values: np.ndarray) -> bool:
     if size < 4 or max(values.shape) > size + 1:  # one row or column may be labels
         return False
     square = np.nan_to_num(values[-size:, -size:], posinf=0, neginf=0)
-    upper, lower = square[(pairs := np.triu_indices(size, 1))], square.T[pairs]
-    if not (spread := max(upper.std(), lower.std())):
+    upper = square[np.triu_indices(size, 1)]
+    lower = square.T[np.triu_indices(size, 1)]
+    spread = max(upper.std(), lower.std())
+    if not spread:
         return False
     if np.abs(upper - lower).max() <= 0.05 * spread:
         return True

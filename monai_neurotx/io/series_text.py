@@ -1,6 +1,7 @@
 """Tables of numbers in text, as spreadsheets, pandas, R, MATLAB and AFNI write them."""
 
 import csv
+import io
 import re
 from collections.abc import Callable
 from functools import partial
@@ -11,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from monai_neurotx.io.series_layout import ROW_LABELS, Grid, is_clock
+from monai_neurotx.io.tables import read_text
 
 _MISSING = {"", "n/a", "na", "nan", "#n/a", "<na>", "null", "none", ".", "?"}
 _THOUSANDS = re.compile(r"\s*[+-]?[1-9]\d{0,2}(,\d{3})+\s*")
@@ -24,7 +26,8 @@ def number_in(cell: str) -> float | None:
     except ValueError:
         if "\N{MINUS SIGN}" in cell:
             return number_in(cell.replace("\N{MINUS SIGN}", "-"))
-        if grouped := _GROUPED.fullmatch(cell.strip()):
+        grouped = _GROUPED.fullmatch(cell.strip())
+        if grouped:
             return float(f"{grouped[1].replace(grouped[2], '')}.{grouped[3]}")
         return float("nan") if cell.strip().lower() in _MISSING else None
 
@@ -63,6 +66,7 @@ _COMMENT = re.compile(r'[ \t"]*#(?!N/A|NAME\?|[A-Z/0]+!)')  # a spreadsheet's #D
 _AFNI_AVERAGES = ("Mean", "NZMean", "Med", "NZMed")
 _AFNI_COLUMN = re.compile(r"((?:NZ)?(?:Mean|Med|Mod|count|Sigma|Min|Max|Sum|Volume))_.+")
 _LONGEST_LINE = 2**22
+_LARGEST_AT_ONCE = 2**25  # bytes; no spreadsheet has saved more
 _FEWEST_COMMENTED_NAMES = 8  # fewer words may be a remark that happens to fit
 
 
@@ -74,21 +78,23 @@ class _Line(NamedTuple):
 def _read_lines(path: Path, check_size: Callable[[int, int], None]) -> tuple[list[_Line], list[str], int]:
     """The lines with content, the comments above them, and how many rows among them are only delimiters."""
     lines: list[_Line] = []
-    comments, blank, pending, width = [], 0, 0, 0
-    with path.open(encoding="utf-8-sig") as stream:
+    comments = []
+    blank = []
+    is_huge = path.stat().st_size > _LARGEST_AT_ONCE
+    with path.open(encoding="utf-8-sig") if is_huge else io.StringIO(read_text(path), newline=None) as stream:
         for number, text in enumerate(iter(partial(stream.readline, _LONGEST_LINE), ""), 1):
             if _COMMENT.match(text):
                 if not lines:
                     comments.append(text)
-            elif not text.strip(' \t,;"\n\xa0'):
-                pending += bool(lines and text.strip(" \n"))
-            else:
+            elif text.strip(' \t,;"\n\xa0'):
                 lines.append(_Line(number, text.rstrip("\n")))
-                blank, pending = blank + pending, 0
                 if len(lines) % 16 == 3:  # so that a huge file is refused before it is read
-                    width = len(cells_of(text.strip(), delimiter_of(text)))
-                    check_size(len(lines), width)
-    return lines, comments, blank
+                    check_size(len(lines), len(cells_of(text.strip(), delimiter_of(text))))
+            elif text.strip(" \n"):
+                blank.append(number)
+    if not lines:
+        raise ValueError("it holds no numbers")
+    return lines, comments, sum(lines[0].number < number < lines[-1].number for number in blank)
 
 
 def _is_remark(cells: list[str], width: int) -> bool:
@@ -127,7 +133,7 @@ def _drop_second_header(lines: list[_Line], cells: Callable[[str], list[str]]) -
 def _commented_names(comments: list[str], delimiter: str | None, width: int) -> list[str]:
     """The names in a header that starts with #, as NumPy and AFNI write it. 1, 2, 3 are no names."""
     for comment in reversed(comments):
-        names = [name for cell in cells_of(comment, delimiter) if (name := cell.strip().lstrip("# "))]
+        names = list(filter(None, (cell.strip().lstrip("# ") for cell in cells_of(comment, delimiter))))
         sure = width >= _FEWEST_COMMENTED_NAMES or all(map(_AFNI_COLUMN.fullmatch, names))
         if sure and len(set(names)) == len(names) == width:
             return [] if names == [str(number + 1) for number in range(width)] else names
@@ -138,7 +144,8 @@ def _label_columns(rows: list[list[str]], names: list[str]) -> int:
     """How many of the first columns say in words what each row is, such as AFNI's File and Sub-brick."""
     count = 0
     for index in range(len(rows[0]) - 1):
-        cells, name = [row[index].strip() for row in rows], names[index].lower() if names else None
+        cells = [row[index].strip() for row in rows]
+        name = names[index].lower() if names else None
         words = all(map(is_text, cells[1:])) and len(cells) > 1
         padding = count and name == "" and not any(cells)
         if not (padding or name == "sub-brick" or (words and (name in ROW_LABELS or len(set(cells)) > 2))):
@@ -161,7 +168,9 @@ def _parse(lines: list[_Line], delimiter: str | None, names: list[str]) -> Grid:
                 "start a note with #, and give every row a value or n/a for each region"
             )
     while len(names) == width > 2 and all(is_text(row[-1]) and row[-1][0].isalpha() for row in rows):  # notes
-        rows, names, width = [row[:-1] for row in rows], names[:-1], width - 1
+        rows = [row[:-1] for row in rows]
+        names = names[:-1]
+        width -= 1
     skip = _label_columns(rows, [""] * (width - len(names)) + names if names else [])
     parsed = [[number_in(cell) for cell in row] for row in with_points([r[skip:] for r in rows], delimiter)]
     for line, row, values in zip(lines, rows, parsed, strict=True):
@@ -176,21 +185,23 @@ def _parse(lines: list[_Line], delimiter: str | None, names: list[str]) -> Grid:
 
 def _fit_header(grid: Grid) -> Grid:
     """Give each column its name, and keep one average of each region where AFNI gave several figures."""
-    names, width = grid.columns, grid.values.shape[1]
+    names = grid.columns
+    width = grid.values.shape[1]
     if len(names) == width - 1 and is_clock(grid.values[:, 0]):  # R gives its row numbers no heading
         names = ["", *names]
     if names and len(names) != width:
         raise ValueError(f"its header has {len(names)} names for {width} columns; name each column once")
-    figures = [match[1] for name in names if (match := _AFNI_COLUMN.fullmatch(name))]
+    figures = [match[1] for match in map(_AFNI_COLUMN.fullmatch, names) if match]
     if len(figures) < width:
         return grid._replace(columns=names)
-    if not (average := next((name for name in _AFNI_AVERAGES if name in figures), None)):
+    average = next(filter(figures.__contains__, _AFNI_AVERAGES), None)
+    if not average:
         raise ValueError(f"it holds each region's {figures[0]}, not its mean; run 3dROIstats for the mean")
     kept = [index for index, figure in enumerate(figures) if figure == average]
     return grid._replace(values=grid.values[:, kept], columns=[names[index] for index in kept])
 
 
-def read_text(path: Path, check_size: Callable[[int, int], None], *, indented: bool = False) -> Grid:
+def read_grid(path: Path, check_size: Callable[[int, int], None], *, indented: bool = False) -> Grid:
     """The numbers in a file, with the words above and beside them.
 
     Args:
@@ -198,12 +209,11 @@ def read_text(path: Path, check_size: Callable[[int, int], None], *, indented: b
         indented: tabs at the start of every line are no empty cells.
     """
     lines, comments, blank = _read_lines(path, check_size)
-    if not lines:
-        raise ValueError("it holds no numbers")
     if indented and all(line.text[0] == "\t" for line in lines):
         lines = [_Line(line.number, line.text.lstrip("\t")) for line in lines]
     middle = lines[len(lines) // 2].text
-    cells = partial(cells_of, delimiter=(delimiter := delimiter_of(middle)))
+    delimiter = delimiter_of(middle)
+    cells = partial(cells_of, delimiter=delimiter)
     width = len(cells(middle))
     for end in (0, -1):
         while len(lines) > 2 and _is_remark(cells(lines[end].text), width):

@@ -53,6 +53,13 @@ def test_a_text_file_gives_all_its_time_points(tmp_path, name, text):
     np.testing.assert_allclose(LoadTimeSeries()(tmp_path / name), VALUES.T, atol=1e-6)
 
 
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_a_series_that_excel_saved_keeps_its_accents(tmp_path, encoding):
+    names = ["précunéus", "île", "V1"]
+    pd.DataFrame(VALUES, columns=names).to_csv(tmp_path / "a.txt", sep="\t", index=False, encoding=encoding)
+    assert read(tmp_path / "a.txt", VALUES) == names
+
+
 def read(path, wanted, **options):
     """The regions' names, provided that the values are those wanted."""
     series = read_series(path, **options)
@@ -196,7 +203,7 @@ def test_a_connectivity_matrix_is_refused(tmp_path, matrix, names):
         pd.DataFrame(matrix, names, names).to_csv(
             tmp_path / "a.csv", header=header, index=index, na_rep="NaN"
         )
-        with pytest.raises(InputError, match=r"a\.csv is a connectivity matrix"):
+        with pytest.raises(InputError, match=r"a\.csv: it is a connectivity matrix"):
             read_series(tmp_path / "a.csv")
 
 
