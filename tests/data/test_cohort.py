@@ -70,6 +70,11 @@ def test_all_problems_are_gathered(tmp_path):
     assert "Line 5" in problems
 
 
+def test_a_row_of_units_below_the_header_is_nobody(tmp_path):
+    cohort = cohort_of(tmp_path, "participant_id\tage\n\tyears\na\t30\n", ["a.nii"])
+    assert (pairs(cohort), cohort.problems) == ([("a", "a.nii")], [])
+
+
 def test_a_folder_with_no_listed_scan_is_a_problem(tmp_path):
     assert "named like other.nii" in cohort_of(tmp_path, "participant_id\na\n", ["other.nii"]).problems[0]
 

@@ -253,6 +253,7 @@ def test_a_code_for_unknown_is_no_number_in_any_setting(code, tmp_path):
     "text",
     [
         "Volumes and thickness\n\nExported:,Monday\nid,a,b\n0,2.758,10.5\n1,3,7\n",
+        "b,a,Measure:volume\n10.5,2.758,sub-0\n7,3,sub-1\n",
         "id;a;b\n0;2,758;10,5\n1;3;7\n",
         "sep=;\n;a;b\n0;2.758;10.5\n1;3;7\n",
         "b\ta\tparticipant_id\tremarks\n10.5\t2.758\t0\tchecked\n7\t3\t1\t\n",

@@ -67,12 +67,12 @@ class Matching:
                 self.excluded.append(
                     (row.get(table.find("SUB_ID") or "", f"line {line}"), "no file in the table")
                 )
-            elif row[column].casefold() in BLANK:
+            elif row[column].casefold() not in BLANK:
+                listed.append((line, whole(row[column]), row))
+            elif listed or re.search(r"\d", "".join(row.values())):  # A first row may give units.
                 self.problems.append(
                     f"Line {line} of {table.path} has no {column}. Fill it in, or remove the row."
                 )
-            else:
-                listed.append((line, whole(row[column]), row))
         return listed
 
     def take_file(self, path: Path) -> None:

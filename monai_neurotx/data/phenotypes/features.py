@@ -12,7 +12,13 @@ import numpy as np
 from monai_neurotx.data.checks.findings import Findings
 from monai_neurotx.data.layouts.participants import beginning, other_zeros, participant_key
 from monai_neurotx.data.layouts.sessions import Records, Session, session_key
-from monai_neurotx.data.phenotypes.cells import NumberReader, has_two_readings, lacks_number, why_no_number
+from monai_neurotx.data.phenotypes.cells import (
+    NumberReader,
+    has_two_readings,
+    lacks_number,
+    number,
+    why_no_number,
+)
 from monai_neurotx.data.phenotypes.codes import missing_codes, suspects
 from monai_neurotx.data.phenotypes.leaks import counts_rows, follows_rows, gives_away
 from monai_neurotx.data.phenotypes.target import Target
@@ -194,7 +200,9 @@ def _rows_of(
     is_index = _SAVED_INDEX.fullmatch(first) and all(map(str.isdecimal, cells))
     # A saved index would pair numbered participants with the wrong rows, so the next column goes first.
     beside = [name for name in table.header if is_index and not _SAVED_INDEX.fullmatch(name)][:1]
-    names = {name: [_row_name(row[name], wanted) for row in table.rows] for name in named or [*beside, first]}
+    worded = [name for row in table.rows[:1] for name in row if number(row[name]) is None]
+    candidates = named or [*beside, first, *worded]
+    names = {name: [_row_name(row[name], wanted) for row in table.rows] for name in candidates}
     matched = {name: len(wanted & {key for key, _ in owners}) for name, owners in names.items()}
     column = max(names, key=lambda name: matched[name] * (0.9 if is_index and name == first else 1))
     if column == first and is_index and "0" not in wanted and cells == list(map(str, range(len(cells)))):
