@@ -1,4 +1,4 @@
-"""The paper's optimisers and schedule."""
+"""The optimisers and the schedule."""
 
 import math
 from collections import defaultdict
@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.optim import AdamW, Optimizer
+from torch.optim import AdamW, Muon, Optimizer
 from torch.optim.lr_scheduler import LambdaLR
 
 
@@ -39,6 +39,37 @@ class SAM(AdamW):
             with torch.no_grad():
                 for weight, before in zip(weights, saved, strict=True):
                     weight.copy_(before)
+
+
+class MuonWithAdamW(Optimizer):
+    """Muon for the matrices of a network's transformer layers, and AdamW for its other weights.
+
+    Args:
+        network: whose weights are trained.
+        learning_rate: Muon's peak rate.
+        weight_decay: decoupled from the gradients.
+        adamw_rate: AdamW's rate, as a share of Muon's.
+    """
+
+    def __init__(
+        self, network: nn.Module, learning_rate: float, weight_decay: float, adamw_rate: float = 0.3
+    ) -> None:
+        matrices = []
+        others = []
+        for name, weight in network.named_parameters():
+            (matrices if ".layers." in name and weight.ndim == 2 else others).append(weight)
+        self.optimizers = [
+            Muon(matrices, learning_rate, weight_decay),
+            AdamW(others, adamw_rate * learning_rate, (0.9, 0.99), weight_decay=weight_decay, fused=True),
+        ]
+        super().__init__([optimizer.param_groups[0] for optimizer in self.optimizers], {})
+
+    def step(self, closure: Any = None) -> Any:
+        for optimizer, group in zip(self.optimizers, self.param_groups, strict=True):
+            # Loading a checkpoint replaces the groups and the state.
+            optimizer.param_groups = [group]
+            optimizer.state = self.state
+            optimizer.step()
 
 
 def create_optimizer(

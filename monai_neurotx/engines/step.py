@@ -34,7 +34,7 @@ class TrainingStep:
 
     Args:
         network: the network, on its device. It is wrapped for DDP here, so everyone else sees it bare.
-        outputs: the number of classes, or 1 for regression.
+        outputs: the number of classes, or 1 for regression. With None, the loss gets the labels as they are.
         batch_size: the total over all processes, whose shares may be unequal.
         augmentation: applied in turn: functions of a batch's images and soft targets, or MONAI transforms.
         amp: mixed precision. None turns it on where the hardware has it.
@@ -48,7 +48,7 @@ class TrainingStep:
     def __init__(
         self,
         network: nn.Module,
-        outputs: int,
+        outputs: int | None,
         batch_size: int,
         augmentation: Sequence[Any] = (),
         amp: bool | None = None,
@@ -77,11 +77,14 @@ class TrainingStep:
 
     def __call__(self, engine: SupervisedTrainer, batch: Mapping[str, Any]) -> dict[str, Any]:
         images, labels, *_ = engine.prepare_batch(batch, self.device, True)
-        targets = soft_targets(labels, self.outputs)
-        labels = labels if self.outputs > 1 else targets
+        targets = soft_targets(labels, self.outputs) if self.outputs else labels
+        labels = targets if self.outputs == 1 else labels
         if self._loss is None:
-            own = engine.loss_function
-            self._loss = on_soft_targets(own.to(self.device) if isinstance(own, nn.Module) else own, targets)
+            if isinstance(engine.loss_function, nn.Module):
+                engine.loss_function.to(self.device)
+            self._loss = engine.loss_function
+            if self.outputs:
+                self._loss = on_soft_targets(engine.loss_function, targets)
         for augment in self.augmentation:
             images, targets = augment(images, targets)
         self.network.train()

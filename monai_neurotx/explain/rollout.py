@@ -22,7 +22,7 @@ def attention_rollout(network: nn.Module, images: Tensor, class_index: int | Non
     """How much of each voxel's patch reaches the output through attention.
 
     Every attention, averaged over its heads, is averaged with the identity for the residual path.
-    These are multiplied through the network, and the class token's row is read (under mean pooling,
+    These are multiplied through the network, and the class token's row is read (without one,
     the mean of the patches' rows). `MVNiT` gives the mean of its three encoders.
 
     `MINiT` and `MiGNiT` share each block's weight out over the rollout inside it. In `MiGNiT` that weight
@@ -45,7 +45,8 @@ def attention_rollout(network: nn.Module, images: Tensor, class_index: int | Non
         raise TypeError(
             f"Attention rollout needs a NiT, MVNiT, MINiT or MiGNiT, got {type(network).__name__}."
         )
-    heads, each = [member.head for member in inner], []
+    heads = [member.head for member in inner]
+    each = []
     with eval_mode(network):
         # One volume at a time bounds the memory, and keeps the blocks in order however they are chunked.
         for image in images.split(1):
@@ -69,7 +70,9 @@ def _patch_map(network: Transformer, inputs: Inputs, class_index: int | None) ->
     if isinstance(network, MiGNiT):
         weights = _roll_out(network.encoder, inputs)[0]
     else:
-        weights = _block_contributions(network.head, inputs[network.head][0], class_index)
+        weights = _block_contributions(
+            network.head, inputs[network.head][0], network.blocks.num_blocks, class_index
+        )
     return _tile(_roll_out(network.blocks.encoder, inputs), weights, network.blocks.grid)
 
 
@@ -97,14 +100,14 @@ def _roll_out(encoder: Encoder, inputs: Inputs) -> Tensor:
     return F.normalize(row[:, 0, 1:], p=1).unflatten(1, encoder.grid)
 
 
-def _block_contributions(head: nn.Linear, block_logits: Tensor, class_index: int | None) -> Tensor:
+def _block_contributions(head: nn.Linear, features: Tensor, blocks: int, class_index: int | None) -> Tensor:
     classes = head.out_features
     if class_index is not None and not 0 <= class_index < classes:
         raise ValueError(f"class_index must be from 0 to {classes - 1}, got {class_index}.")
-    terms = rearrange(head.weight * block_logits, "out (block c) -> out block c", c=classes).sum(2)
+    terms = rearrange(head.weight * features, "out (block c) -> out block c", block=blocks).sum(2)
     if classes > 1:  # what a block adds to every class alike changes no probability
         terms = terms - terms.mean(0)
-    return terms[head(block_logits).argmax()].abs() if class_index is None else terms[class_index].relu()
+    return terms[head(features).argmax()].abs() if class_index is None else terms[class_index].relu()
 
 
 def _tile(blocks: Tensor, weights: Tensor, grid: Sequence[int]) -> Tensor:

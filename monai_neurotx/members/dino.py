@@ -9,11 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from monai_neurotx.members.backbone import backbone_arguments, backbone_weights, cache_view, load_backbone
+from monai_neurotx.members.backbone import backbone_arguments, backbone_weights, load_backbone
 from monai_neurotx.members.base import Member
 from monai_neurotx.members.description import PENALTY, TISSUE_MAPS, Fitting
-from monai_neurotx.members.hybrid import STRETCH, HybridNetwork
+from monai_neurotx.members.hybrid import HybridNetwork
 from monai_neurotx.members.linear.fitting import Solution
+from monai_neurotx.members.readout import STRETCHED, cache_view
 from monai_neurotx.members.ridge import Ridge
 from monai_neurotx.views.subjects import Subjects
 from monai_neurotx.views.volumes import DinoTokens
@@ -66,8 +67,8 @@ class DinoNetwork(HybridNetwork):
 
     def store(self, solutions: list[Solution], share: float) -> None:
         super().store(solutions, share)
-        self.network.readout.set_head(
-            torch.from_numpy(solutions[1].weight), torch.from_numpy(solutions[1].bias)
+        self.network.readout.head.load_state_dict(
+            {"weight": torch.from_numpy(solutions[1].weight), "bias": torch.from_numpy(solutions[1].bias)}
         )
 
     def inputs(self, subjects: Subjects) -> list[Tensor]:
@@ -75,8 +76,9 @@ class DinoNetwork(HybridNetwork):
         return [images, subjects.view(self.tokens).to(images.device)]
 
     def describe(self, fitting: Fitting) -> list[str]:
-        network, share = self.network, self.network.share.item()
-        weights, tuned = backbone_weights(fitting), network.finetune_layers
+        network = self.network
+        share = network.share.item()
+        tuned = network.finetune_layers
         state = f"of which the last {tuned} were fine-tuned" if tuned else "which were frozen"
         features = TISSUE_MAPS
         if network.volumes is not None:
@@ -84,8 +86,9 @@ class DinoNetwork(HybridNetwork):
         lines = [
             f"The model was {fitting.model}, which treats slices as multiple instances, as MINiT does blocks "
             "(Singla et al., 2022).",
-            f"Along each of three axes, {2 * network.grid} slices passed through the first "
-            f"{len(network.encoder.layers)} layers of DINOv2 (Oquab et al., 2023), with {weights}, {state}.",
+            f"Along each of three axes, {2 * network.encoder.grid} slices passed through the first "
+            f"{len(network.encoder.layers)} layers of DINOv2 (Oquab et al., 2023), with "
+            f"{backbone_weights(fitting)}, {state}.",
             f"Their tokens were averaged into {len(network.readout.relevance)} instances.",
             f"A linear readout, with a weight for each instance, was {fitting.training or 'not trained'}.",
             "Those weights were kept, and the rest of the readout was refitted as a ridge regression on the "
@@ -96,10 +99,7 @@ class DinoNetwork(HybridNetwork):
             f"from DINOv2's readout and {1 - share:.0%} from the second regression.",
         ]
         if not fitting.target.classes:
-            lines.append(
-                f"To undo the shrinkage of ridge, it was rescaled by a factor from {STRETCH[0]:g} to "
-                f"{STRETCH[1]:g}, estimated from held-out predictions for the same participants."
-            )
+            lines.append(STRETCHED)
         return lines
 
     def module(self, cache: Path | None = None) -> nn.Module:

@@ -20,6 +20,7 @@ from monai_neurotx.members.description import LINEAR_PATHS, PENALTY, Fitting, ar
 from monai_neurotx.members.linear.fitting import Solution, fit_ridge
 from monai_neurotx.members.linear.rows import Rows
 from monai_neurotx.members.network import Network
+from monai_neurotx.members.readout import stretched
 from monai_neurotx.members.ridge import Ridge
 from monai_neurotx.members.stacking import stacked_share
 from monai_neurotx.utils.arrays import Arrays
@@ -28,7 +29,6 @@ from monai_neurotx.views.subjects import Subjects
 
 SCANNER_DIRECTIONS = 4
 VARIED_SCANS = 48
-STRETCH = (1.0, 1.5)  # bounded, so that noise is never magnified much
 
 
 class LinearPath(Ridge):
@@ -159,20 +159,13 @@ class HybridNetwork(Network):
 def _solve(
     matrices: tuple[Rows, ...], participants: list[Scan], target: Target, share: float
 ) -> list[Solution]:
-    """Ridge pulls a predicted number towards the mean, and averaging two models does so once more.
-
-    So two models are stretched to undo that, by the slope of the truth on their held-out predictions.
-    """
+    """Averaging two models pulls a predicted number towards the mean once more, so two are stretched."""
     solutions = [fit_ridge(rows, participants, target) for rows in matrices]
-    if target.classes or len(solutions) == 1 or len(participants) < 3:
+    if target.classes or len(solutions) == 1:
         return solutions
     truth = np.array([target.encode(scan.label) for scan in participants])
     mixed = ((1 - share) * solutions[0].left_out + share * solutions[1].left_out)[:, 0]
-    slope = float(np.clip(np.cov(mixed, truth)[0, 1] / (mixed.var(ddof=1) + 1e-12), *STRETCH))
-    offset = float(truth.mean() - slope * mixed.mean())
-    return [
-        Solution(slope * s.weight, slope * s.bias + offset, slope * s.left_out + offset) for s in solutions
-    ]
+    return [stretched(solution, mixed, truth) for solution in solutions]
 
 
 def _beside_transformer(

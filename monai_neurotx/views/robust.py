@@ -1,32 +1,33 @@
-"""The views of `MINiTRobust`: of a scan, and of that scan on simulated scanners."""
-
-from functools import cached_property
+"""The views that make a model hold on other scanners: simulated copies, and the targets of pretraining."""
 
 import torch
 from torch import Tensor
 
-from monai_neurotx.engines.weights import device_of
-from monai_neurotx.networks.nets.minit_robust import MINiTRobust
+from monai_neurotx.networks.blocks.contrast import StandardContrast
+from monai_neurotx.networks.blocks.deformation import LocalVolume
+from monai_neurotx.networks.nets.minit_pretrained import SHAPE, by_patch, on_grid
 from monai_neurotx.transforms.scanner import RandScanner
+from monai_neurotx.transforms.template import load_template
 from monai_neurotx.views.base import View, digest
 
-VERSION = 1  # Raise it with any change to what `MINiTRobust.embed` computes.
+VERSION = 1  # Raise it with any change to what `PatchMaps` computes.
 SCANNER_VERSION = 1  # Raise it with any change to what `RandScanner` computes.
 
 
-class RobustFeatures(View):
-    """`MINiTRobust.embed`, which is `(B, features)`."""
+class PatchMaps(View):
+    """The tissue maps and local volumes that `PretrainedMINiT` estimates, in the order of its features."""
 
-    def __init__(self, network: MINiTRobust) -> None:
-        super().__init__("robust")
-        self.network = network
+    key = str(VERSION)
 
-    @cached_property
-    def key(self) -> str:
-        return f"{VERSION}-{digest(self.network.template, *self.network.encoder.parameters())}"
+    def __init__(self) -> None:
+        super().__init__("patch_maps")
+        self.contrast = StandardContrast(SHAPE)
+        self.volumes = LocalVolume(SHAPE)
+        self.template = self.contrast(torch.from_numpy(load_template(SHAPE[0])[0])[None, None])
 
     def __call__(self, batch: Tensor) -> Tensor:
-        return self.network.embed(batch.to(device_of(self.network)))
+        brains = self.contrast(on_grid(batch))
+        return by_patch(self.contrast.tissue_maps(brains), self.volumes(brains, self.template))
 
 
 class OnOtherScanners(View):

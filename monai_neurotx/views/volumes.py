@@ -1,5 +1,6 @@
 """Views of volumes, `(B, C, X, Y, Z)`."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +14,7 @@ from monai_neurotx.networks.nets.tissue_hybrid import CELLS, TISSUES, tissue_map
 from monai_neurotx.views.base import View, digest
 
 GRID = 32
-DINO_VERSION = 1  # Raise it with any change to what `MINiTDino.embed` computes.
+EMBEDDING_VERSION = 1  # Raise it with any change to what a network's `embed` computes.
 
 
 class Voxels(View):
@@ -33,19 +34,24 @@ class TissueMaps(View):
         return torch.cat([tissue_maps(scan, mask, torch.tensor(TISSUES), cell) for scan, mask in brains])
 
 
-class DinoTokens(View):
-    """The pooled tokens of a `MINiTDino`'s backbone. They are cached and shared only if that is frozen."""
+class Embedding(View):
+    """A network's `embed`. It is cached and shared if the frozen `weights` that decide it are given."""
 
-    def __init__(self, network: MINiTDino) -> None:
-        super().__init__("dino")
+    def __init__(self, name: str, network: Any, weights: Sequence[Tensor]) -> None:
+        super().__init__(name)
         self.network = network
+        self.weights = weights
 
     @cached_property
     def key(self) -> str | None:
-        weights = list(self.network.encoder.parameters())
-        return (
-            None if any(weight.requires_grad for weight in weights) else f"{DINO_VERSION}-{digest(*weights)}"
-        )
+        return f"{EMBEDDING_VERSION}-{digest(*self.weights)}" if self.weights else None
 
     def __call__(self, batch: Tensor) -> Tensor:
         return self.network.embed(batch.to(device_of(self.network)))
+
+
+class DinoTokens(Embedding):
+    """The pooled tokens of a `MINiTDino`'s backbone."""
+
+    def __init__(self, network: MINiTDino) -> None:
+        super().__init__("dino", network, [] if network.finetune_layers else [*network.encoder.parameters()])

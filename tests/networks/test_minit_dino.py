@@ -33,7 +33,9 @@ def fitted(images, **overrides):
     network = narrow(in_channels=images.shape[1], img_size=images.shape[2:], **overrides).eval()
     network.fit_statistics(images)
     network.readout.fit_statistics(network.embed(images))
-    network.readout.set_head(torch.randn_like(network.readout.head.weight), network.bias + 1)
+    network.readout.head.load_state_dict(
+        {"weight": torch.randn_like(network.readout.head.weight), "bias": network.bias + 1}
+    )
     network.set_linear(0.01 * torch.randn_like(network.weight), network.bias + 1)
     return network
 
@@ -59,7 +61,7 @@ def test_tokens_are_those_of_transformers(dinov2, gradients):
 def test_sizes_rebuild_the_network_without_its_backbone(dinov2):
     trained, images = MINiTDino(img_size=32, backbone=str(dinov2[1]), num_layers=2).eval(), planted(2)[0]
     trained.readout.fit_statistics(trained.embed(images))
-    rebuilt = MINiTDino(img_size=32, backbone=None, **json.loads(json.dumps(trained.sizes))).eval()
+    rebuilt = MINiTDino(img_size=32, backbone=None, **json.loads(json.dumps(trained.encoder.sizes))).eval()
     rebuilt.load_state_dict(trained.state_dict())
     assert torch.equal(rebuilt(images), trained(images))
 

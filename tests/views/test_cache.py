@@ -24,7 +24,7 @@ def counting_network():
     torch.manual_seed(0)
     sizes = {"num_layers": 1, "hidden_size": 8, "mlp_dim": 8, "num_heads": 1}
     network, calls = MINiTDino(img_size=16, backbone=None, **sizes).eval(), []
-    network.encoder.register_forward_hook(lambda *_: calls.append(1))
+    network.encoder.patches.register_forward_hook(lambda *_: calls.append(1))
     return network, calls
 
 

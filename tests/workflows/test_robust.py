@@ -62,7 +62,7 @@ def test_the_methods_say_what_was_fitted(folds):
 
 
 def test_a_second_job_computes_no_view_again_and_takes_features(folds, settings, tmp_path, monkeypatch):
-    monkeypatch.setattr("monai_neurotx.views.robust.RobustFeatures.__call__", None)
+    monkeypatch.setattr("monai_neurotx.views.volumes.Embedding.__call__", None)
     table = pd.read_csv(settings["dataset_dir"] / "participants.tsv", sep="\t")[["participant_id"]]
     table.assign(noise=np.random.default_rng(0).normal(size=len(table))).to_csv(
         tmp_path / "f.csv", index=False

@@ -11,6 +11,7 @@ from monai_neurotx.networks.blocks.deformation import Along, unit_brightness
 
 BINS, BRIGHTEST = 48, 1.6  # of the histogram, where the brain's usual brightness is 1
 CELLS = 16  # along the shortest side, of the grid on which shading and the brain's outline are found
+TISSUES = (0.3, 0.65, 1.0)  # in the standard contrast: cortex beside fluid, grey matter and white matter
 
 
 def _smoothing(shape: list[int], width: float) -> nn.Sequential:
@@ -31,6 +32,7 @@ class StandardContrast(nn.Module):
     """
 
     levels: Tensor
+    tissues: Tensor
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         super().__init__()
@@ -39,6 +41,12 @@ class StandardContrast(nn.Module):
         cells = [side // self.cell for side in shape]
         self.near, self.far = _smoothing(cells, 0.05), _smoothing(cells, 0.12)
         self.register_buffer("levels", torch.arange(BINS + 1) * self.step, persistent=False)
+        self.register_buffer("tissues", torch.tensor(TISSUES).view(-1, 1, 1, 1), persistent=False)
+
+    def tissue_maps(self, brains: Tensor) -> Tensor:
+        """From its output: how much of each cell looks like each of `TISSUES`, and its brightness."""
+        likeness = torch.exp(-((brains - self.tissues) / 0.2).square())
+        return F.avg_pool3d(torch.cat([likeness, brains], 1), self.cell)
 
     def _without_shading(self, volumes: Tensor) -> Tensor:
         """Divided by the local brightness of white matter, which high powers pick out."""

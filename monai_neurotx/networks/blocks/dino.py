@@ -1,4 +1,4 @@
-"""The first layers of DINOv2 (Oquab et al., 2024), with weights from a Hugging Face checkpoint.
+"""The first layers of DINOv2 (Oquab et al., 2023), with weights from a Hugging Face checkpoint.
 
 The layers are plain PyTorch because the `transformers` model cannot be scripted and renames its tensors
 between releases, which would strand finished runs. The tests hold the two to the same tokens.
@@ -13,6 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from monai_neurotx.networks.blocks.embedding import learned_embedding
 from monai_neurotx.networks.blocks.kernels import attend, can_bypass, project
 
 FILES = ("config.json", "model.safetensors")
@@ -20,6 +21,20 @@ DEFAULT_BACKBONE = "facebook/dinov2-small"
 # Pinned, so that a change on the hub cannot change a model.
 REVISIONS = {DEFAULT_BACKBONE: "ed25f3a31f01632728cabb09d1542f84ab7b0056"}
 IMAGENET_MEAN, IMAGENET_SPREAD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+def _slice_pictures(volumes: Tensor, shape: list[int], axis: int, count: int, side: int) -> Tensor:
+    """From `(B, 1, *shape)` to `(B * count, 3, side, side)`: pictures across `axis`, in order.
+
+    Every other one is of the mirrored brain.
+    """
+    size = shape.copy()
+    size[axis] = count
+    order = [0, axis + 1] + [[2, 3], [1, 3], [1, 2]][axis]
+    stack = F.interpolate(volumes, size, mode="trilinear")[:, 0].permute(order)
+    mirrored = stack[:, 1::2].flip(1 if axis == 0 else 2)
+    pictures = torch.stack([stack[:, ::2], mirrored], 2).flatten(0, 2)[:, None]
+    return F.interpolate(pictures, [side, side], mode="bilinear").expand(-1, 3, -1, -1)
 
 
 class DinoLayer(nn.Module):
@@ -71,14 +86,13 @@ class Dino(nn.Module):
             "num_heads": num_heads,
             "patch_size": patch_size,
         }
+        self.grid = grid
         self.side = grid * patch_size
         self.checkpointing = False
         self.register_buffer("mean", torch.tensor(IMAGENET_MEAN).view(3, 1, 1), persistent=False)
         self.register_buffer("spread", torch.tensor(IMAGENET_SPREAD).view(3, 1, 1), persistent=False)
         self.patches = nn.Conv2d(3, hidden_size, patch_size, patch_size)
-        self.positions = nn.Parameter(
-            0.02 * torch.randn(1, 1 + grid**2, hidden_size)
-        )  # the class token is first
+        self.positions = learned_embedding(1, 1 + grid**2, hidden_size)  # the class token is first
         self.layers = nn.ModuleList(DinoLayer(hidden_size, mlp_dim, num_heads) for _ in range(num_layers))
         for module in self.modules():
             if isinstance(module, nn.Linear | nn.Conv2d) and module.bias is not None:
@@ -95,6 +109,17 @@ class Dino(nn.Module):
             else:
                 tokens = layer(tokens)
         return tokens[:, 1:]
+
+    def embed_slices(self, volumes: Tensor, shape: list[int], slabs: int) -> Tensor:
+        """From `(B, 1, *shape)` to `(B, 3, slabs³ * hidden_size)`: each axis's mean token in each cell."""
+        step = self.grid // slabs
+        width = self.patches.out_channels
+        axes = []
+        for axis in range(3):
+            tokens = self.forward(_slice_pictures(volumes, shape, axis, 2 * self.grid, self.side))
+            cells = F.layer_norm(tokens, [width]).reshape(-1, 2 * step, slabs, step, slabs, step, width)
+            axes.append(cells.mean([1, 3, 5]).reshape(volumes.shape[0], -1))
+        return torch.stack(axes, 1)
 
 
 def _fetch(backbone: str) -> list[Path]:
@@ -182,3 +207,11 @@ def load_dino(backbone: str, grid: int, num_layers: int) -> Dino:
             "facebook/dinov2-small, -base or -large."
         ) from error
     return dino
+
+
+def dino_for_slices(shape: tuple[int, ...], backbone: str | None, num_layers: int, *sizes: int) -> Dino:
+    """For volumes of this `shape`. Without a `backbone`, it has random weights and `Dino`'s other `sizes`."""
+    if num_layers < 1:
+        raise ValueError(f"num_layers must be at least 1, got {num_layers}.")
+    grid = 4 if max(shape) <= 32 else 8  # patches a side, and half the slices an axis
+    return Dino(grid, num_layers, *sizes) if backbone is None else load_dino(backbone, grid, num_layers)

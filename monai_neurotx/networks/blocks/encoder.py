@@ -41,6 +41,7 @@ class EncoderLayer(nn.Module):
 class Encoder(nn.Module):
     """Encode `(B, 1 + patches, hidden)` and pool it to `(B, hidden)`.
 
+    With the `pool` "none", the patches' tokens are kept side by side, `(B, patches * hidden)`.
     With `checkpointing` set, training recomputes each layer instead of storing its activations.
     """
 
@@ -65,11 +66,13 @@ class Encoder(nn.Module):
         rotary = look_up_option(position, ("learned", "rotary")) == "rotary"
         plan = layer_plan(factorisation, spans)
         self.grid = tuple(grid)
-        self.pool: str = look_up_option(pool, ("cls", "mean"))
+        self.pool: str = look_up_option(pool, ("cls", "mean", "none"))
         self.checkpointing = False
         self.layers = nn.ModuleList()
         for _ in range(num_layers):
-            attentions = [Attention(grid, hidden_size, num_heads, own, rotary, dropout_rate) for own in plan]
+            attentions = [
+                Attention(grid, hidden_size, num_heads, axes, rotary, dropout_rate) for axes in plan
+            ]
             self.layers.append(EncoderLayer(attentions, hidden_size, mlp_dim, act, dropout_rate))
 
     def forward(self, tokens: Tensor, qkv: Tensor | None = None) -> Tensor:
@@ -81,4 +84,6 @@ class Encoder(nn.Module):
                 tokens = checkpoint(layer, tokens, class_only, use_reentrant=False)
             else:
                 tokens = layer(tokens, class_only, qkv if index == 0 else None)
+        if self.pool == "none":
+            return tokens[:, 1:].flatten(1)
         return tokens[:, 0] if self.pool == "cls" else tokens[:, 1:].mean(1)

@@ -33,6 +33,11 @@ def grid_of(whole: Size, part: Size, whole_name: str, part_name: str) -> tuple[i
     return tuple(w // p for w, p in pairs)
 
 
+def with_mirror(maps: Tensor) -> Tensor:
+    """Adds a third of the other hemisphere: most differences are on both sides, but some are on one."""
+    return maps + maps.flip(2) / 3
+
+
 class VolumeInput(nn.Module):
     """Refuse anything but `(B, in_channels, *img_size)`, and hand on a plain tensor, standardised or not."""
 

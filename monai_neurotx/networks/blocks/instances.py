@@ -53,11 +53,15 @@ class BlockEncoder(nn.Module):
                 return quick
         encoded = []
         for blocks, offset in zip(self.cut(images).split(step, 1), self.block_embedding.split(step)):  # noqa: B905
-            patches = self.patches(blocks.flatten(0, 1))
-            patches = patches.reshape(-1, offset.shape[0], patches.shape[1], patches.shape[2])
-            pooled = self.encoder(self.tokens(patches, offset=offset).flatten(0, 1))
-            encoded.append(pooled.reshape(-1, offset.shape[0], pooled.shape[1]))
+            encoded.append(self.encode(blocks, offset))
         return torch.cat(encoded, 1)
+
+    def encode(self, blocks: Tensor, offset: Tensor) -> Tensor:
+        """Some of the blocks that `cut` gives, with their rows of `block_embedding`."""
+        patches = self.patches(blocks.flatten(0, 1))
+        patches = patches.reshape(-1, offset.shape[0], patches.shape[1], patches.shape[2])
+        pooled = self.encoder(self.tokens(patches, offset=offset).flatten(0, 1))
+        return pooled.reshape(-1, offset.shape[0], pooled.shape[1])
 
     @torch.jit.unused
     def _from_voxels(self, images: Tensor, step: int) -> Tensor | None:

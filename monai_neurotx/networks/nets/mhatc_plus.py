@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
+from monai_neurotx.networks.blocks.scaling import mean_and_variance
 from monai_neurotx.networks.blocks.tangent import logarithm, matrix_power, quick_logarithm
 from monai_neurotx.networks.nets.hybrid import Hybrid
 from monai_neurotx.networks.nets.mhatc_layers import TimeEncoder, mean_over_time
@@ -70,10 +71,8 @@ class MHATCPlus(Hybrid):
 
     def fit_statistics(self, images: Iterable[Tensor]) -> None:
         """Take the tangent space at the mean of these series' connectomes."""
-        total, count = torch.zeros_like(self.whitening), 0
-        for series in images:
-            total, count = total + self._connectome(series), count + 1
-        self.whitening.copy_(matrix_power(total.double() / count, -0.5))
+        mean, _ = mean_and_variance(map(self._connectome, images))
+        self.whitening.copy_(matrix_power(mean, -0.5))
 
     def linear_features(self, x: Tensor) -> Tensor:
         """The tangent matrix's edges, its diagonal, and how fast each region changes beside the others."""

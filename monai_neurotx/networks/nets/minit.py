@@ -1,5 +1,7 @@
 """The multiple instance neuroimage transformer."""
 
+import math
+
 from torch import Tensor, nn
 
 from monai_neurotx.networks.blocks.encoder import Encoder
@@ -16,6 +18,7 @@ class MINiT(nn.Module):
     Args:
         block_size: Size of a block. It must divide `img_size`, and `patch_size` must divide it.
         pool: What stands for a block: "cls", its class token, or "mean", the mean of its patches.
+            With "none", each patch is scored.
 
     Example:
         >>> import torch
@@ -73,11 +76,13 @@ class MINiT(nn.Module):
         )
         self.norm = nn.LayerNorm(hidden_size)
         self.block_head = nn.Linear(hidden_size, num_classes)
-        self.head = nn.Linear(self.blocks.num_blocks * num_classes, num_classes)
+        self.instances = self.blocks.num_blocks * (math.prod(grid) if pool == "none" else 1)
+        self.head = nn.Linear(self.instances * num_classes, num_classes)
 
     def forward_features(self, images: Tensor) -> Tensor:
         """`(B, C, X, Y, Z)` to the blocks' embeddings side by side, `(B, blocks * hidden_size)`."""
-        return self.norm(self.blocks(self.input(images))).flatten(1)
+        encoded = self.blocks(self.input(images))
+        return self.norm(encoded.reshape(-1, self.instances, self.block_head.in_features)).flatten(1)
 
     def forward(self, images: Tensor) -> Tensor:
         """`(B, C, X, Y, Z)` to logits `(B, num_classes)`."""

@@ -4,14 +4,13 @@ import math
 from collections.abc import Iterable
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from monai_neurotx.networks.blocks.deformation import LocalVolume, unit_brightness
-from monai_neurotx.networks.blocks.dino import Dino, load_dino
-from monai_neurotx.networks.blocks.geometry import Size, triple
-from monai_neurotx.networks.blocks.slices import slice_pictures
-from monai_neurotx.networks.nets.tissue_hybrid import TissueHybrid, soft_scale
+from monai_neurotx.networks.blocks.dino import DEFAULT_BACKBONE, dino_for_slices
+from monai_neurotx.networks.blocks.geometry import Size, triple, with_mirror
+from monai_neurotx.networks.blocks.scaling import mean_and_variance, scale_to_variance, soft_scale
+from monai_neurotx.networks.nets.tissue_hybrid import TissueHybrid
 
 SLABS = 2  # along each axis, each pooled to as many cells a side: a hundred scans cannot fit finer ones
 TISSUE_WEIGHT = 0.5  # in a ridge fit, beside the local volumes
@@ -34,18 +33,9 @@ class InstanceReadout(nn.Module):
     @torch.no_grad()
     def fit_statistics(self, embeddings: Iterable[Tensor]) -> None:
         """Learn each feature's mean and spread, from training scans' embeddings without a batch axis."""
-        total, squares, count = torch.zeros(()), torch.zeros(()), 0
-        for embedding in embeddings:
-            exact = embedding.cpu().double()
-            total, squares, count = total + exact, squares + exact.square(), count + 1
-        self.centre.copy_(total / count)
-        self.scale.copy_(soft_scale((squares / count - (total / count).square()).clamp(min=1e-8).sqrt()))
-
-    @torch.no_grad()
-    def set_head(self, weight: Tensor, bias: Tensor) -> None:
-        """Replace the head with a linear model that was fitted on `features`."""
-        self.head.weight.copy_(weight)
-        self.head.bias.copy_(bias)
+        mean, variance = mean_and_variance(embeddings)
+        self.centre.copy_(mean)
+        self.scale.copy_(soft_scale(variance.clamp(min=1e-8).sqrt()))
 
     def features(self, embedding: Tensor) -> Tensor:
         weights = self.relevance.softmax(0) * self.relevance.shape[0]
@@ -61,7 +51,7 @@ class MINiTDino(TissueHybrid):
     For a number (`num_classes=1`), that path also sees each part's volume beside the training mean's.
 
     The transformer's outputs are `readout(embed(x))`. Volumes have a background of zero, any unit of
-    brightness, and left to right as their first spatial axis. `sizes` holds the arguments with which
+    brightness, and left to right as their first spatial axis. `encoder.sizes` holds the arguments with which
     `backbone=None` builds the same architecture, so a state dict loads with no download.
 
     Args:
@@ -82,7 +72,7 @@ class MINiTDino(TissueHybrid):
         in_channels: int = 1,
         img_size: Size = 64,
         num_classes: int = 2,
-        backbone: str | None = "facebook/dinov2-small",
+        backbone: str | None = DEFAULT_BACKBONE,
         num_layers: int = 3,
         finetune_layers: int = 0,
         transformer_share: float | None = None,
@@ -92,8 +82,7 @@ class MINiTDino(TissueHybrid):
         patch_size: int = 14,
     ) -> None:
         shape = triple(img_size, "img_size")
-        if num_layers < 1:
-            raise ValueError(f"num_layers must be at least 1, got {num_layers}.")
+        encoder = dino_for_slices(shape, backbone, num_layers, hidden_size, mlp_dim, num_heads, patch_size)
         if not 0 <= finetune_layers <= num_layers:
             raise ValueError(f"finetune_layers must be from 0 to {num_layers}, got {finetune_layers}.")
         volumes = LocalVolume(shape) if num_classes == 1 else None
@@ -101,18 +90,14 @@ class MINiTDino(TissueHybrid):
         if transformer_share is None:
             transformer_share = 0.25 if volumes else 0.5
         super().__init__(in_channels, shape, num_classes, transformer_share, cells)
-        self.volumes, self.volume_cells = volumes, cells
-        self.shape, self.slabs, self.finetune_layers = list(shape), SLABS, finetune_layers
-        self.grid = 4 if max(shape) <= 32 else 8  # patches a side, and half the slices an axis
-        if backbone is None:
-            self.encoder = Dino(self.grid, num_layers, hidden_size, mlp_dim, num_heads, patch_size)
-        else:
-            self.encoder = load_dino(backbone, self.grid, num_layers)
+        self.volumes = volumes
+        self.volume_cells = cells
+        self.slabs = SLABS
+        self.finetune_layers = finetune_layers
+        self.encoder = encoder
         self.encoder.requires_grad_(finetune_layers == num_layers)
         self.encoder.layers[num_layers - finetune_layers :].requires_grad_()
-        self.sizes = self.encoder.sizes
-        self.width = self.sizes["hidden_size"]
-        self.readout = InstanceReadout(in_channels * 3 * SLABS**3, self.width, num_classes)
+        self.readout = InstanceReadout(in_channels * 3 * SLABS**3, encoder.sizes["hidden_size"], num_classes)
 
     def embed(self, images: Tensor) -> Tensor:
         """`(B, instances, hidden_size)`: the mean token in each cell of each slab of each axis.
@@ -120,27 +105,22 @@ class MINiTDino(TissueHybrid):
         Unless layers are fine-tuned, nothing that is trained or fitted changes it, so it can be cached.
         """
         volumes = unit_brightness(self.input(images).flatten(0, 1)[:, None]) / 2  # the brain is mid-grey
-        views, step = [], self.grid // self.slabs
-        for axis in range(3):
-            tokens = self.encoder(slice_pictures(volumes, self.shape, axis, 2 * self.grid, self.encoder.side))
-            tokens = F.layer_norm(tokens, [self.width])
-            cells = tokens.reshape(-1, 2 * step, self.slabs, step, self.slabs, step, self.width)
-            views.append(cells.mean([1, 3, 5]).reshape(images.shape[0], -1, self.width))
-        return torch.cat(views, 1)
+        tokens = self.encoder.embed_slices(volumes, self.input.expected[1:], self.slabs)
+        by_axis = tokens.reshape(images.shape[0], self.input.expected[0], 3, -1).transpose(1, 2)
+        return by_axis.reshape(images.shape[0], -1, self.readout.centre.shape[1])
 
     def linear_features(self, x: Tensor) -> Tensor:
         features = self._tissue_features(x)
         if self.volumes is not None:
             cells = self.volumes(self.input(x)[:, :1], self.mean[None, :1])
-            features = torch.cat([features, (cells + cells.flip(2) / 3).flatten(1)], 1)
+            features = torch.cat([features, with_mirror(cells).flatten(1)], 1)
         return features
 
     def feature_scale(self, spread: Tensor) -> Tensor:
         if self.volumes is None:
             return soft_scale(spread)
-        parts = spread.split([len(spread) - self.volume_cells, self.volume_cells])
-        tissues, volumes = (soft_scale(part) / ((soft_scale(part) * part).norm() + 1e-6) for part in parts)
-        return torch.cat([TISSUE_WEIGHT * tissues, volumes])
+        tissues, volumes = spread.split([len(spread) - self.volume_cells, self.volume_cells])
+        return torch.cat([TISSUE_WEIGHT * scale_to_variance(tissues), scale_to_variance(volumes)])
 
     def forward_features(self, x: Tensor, embedding: Tensor | None = None) -> Tensor:
         """What the readout's head sees, `(B, instances * hidden_size)`."""

@@ -6,15 +6,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from monai_neurotx.networks.blocks.contrast import StandardContrast
+from monai_neurotx.networks.blocks.contrast import TISSUES, StandardContrast
 from monai_neurotx.networks.blocks.deformation import LocalVolume
-from monai_neurotx.networks.blocks.dino import DEFAULT_BACKBONE, Dino, load_dino
-from monai_neurotx.networks.blocks.geometry import Size, VolumeInput, triple
-from monai_neurotx.networks.blocks.slices import slice_pictures
+from monai_neurotx.networks.blocks.dino import DEFAULT_BACKBONE, dino_for_slices
+from monai_neurotx.networks.blocks.geometry import Size, VolumeInput, triple, with_mirror
+from monai_neurotx.networks.blocks.readout import Readout, check_copies
 
 SLABS = 4  # along each axis, each pooled to as many cells a side; coarser ones transfer worse
-CELLS = 16  # of the tissue maps, along the shortest side
-TISSUES = (0.3, 0.65, 1.0)  # in the standard contrast: cortex beside fluid, grey matter and white matter
 
 
 class MINiTRobust(nn.Module):
@@ -36,7 +34,6 @@ class MINiTRobust(nn.Module):
 
     head_names = ("head",)
     template: Tensor
-    tissues: Tensor
     part_weight: Tensor
     part_bias: Tensor
 
@@ -56,30 +53,28 @@ class MINiTRobust(nn.Module):
     ) -> None:
         super().__init__()
         shape = triple(img_size, "img_size")
-        if num_layers < 1:
-            raise ValueError(f"num_layers must be at least 1, got {num_layers}.")
-        if not isinstance(copies, int) or copies < 0:
-            raise ValueError(f"copies must be a whole number from 0, got {copies!r}.")
         if token_weight is not None and not token_weight > 0:
             raise ValueError(f"token_weight must be above 0, got {token_weight}.")
-        self.shape, self.slabs, self.cell = list(shape), SLABS, max(1, min(shape) // CELLS)
-        self.copies, self.token_weight = copies, token_weight or (1.0 if num_classes == 1 else 2.0)
-        self.grid = 4 if max(shape) <= 32 else 8  # patches a side, and half the slices an axis
-        self.input, self.contrast = VolumeInput(in_channels, shape), StandardContrast(shape)
+        self.shape = list(shape)
+        self.slabs = SLABS
+        self.copies = check_copies(copies)
+        self.token_weight = token_weight or (1.0 if num_classes == 1 else 2.0)
+        self.input = VolumeInput(in_channels, shape)
+        self.contrast = StandardContrast(shape)
         self.volumes = LocalVolume(shape)
-        if backbone is None:
-            self.encoder = Dino(self.grid, num_layers, hidden_size, mlp_dim, num_heads, patch_size)
-        else:
-            self.encoder = load_dino(backbone, self.grid, num_layers)
+        self.encoder = dino_for_slices(
+            shape, backbone, num_layers, hidden_size, mlp_dim, num_heads, patch_size
+        )
         self.encoder.requires_grad_(False)
         self.finetune_layers = 0  # so the folds of an ensemble share one `embed`
-        self.sizes = self.encoder.sizes
-        self.width = self.sizes["hidden_size"]
-        tissue_cells = (len(TISSUES) + 1) * math.prod(side // self.cell for side in shape)
-        widths = (tissue_cells, math.prod(self.volumes.cells), 3 * SLABS**3 * self.width)
+        tissue_cells = (len(TISSUES) + 1) * math.prod(side // self.contrast.cell for side in shape)
+        widths = (
+            tissue_cells,
+            math.prod(self.volumes.cells),
+            3 * SLABS**3 * self.encoder.sizes["hidden_size"],
+        )
         self.view_widths = [in_channels * width for width in widths]
-        self.head = nn.Linear(sum(self.view_widths), num_classes)
-        self.register_buffer("tissues", torch.tensor(TISSUES).view(-1, 1, 1, 1), persistent=False)
+        self.head = Readout(sum(self.view_widths), num_classes)
         self.register_buffer("template", torch.zeros(1, 1, *shape))
         # Side by side, a model of the maps alone and one of the tokens alone, for reports to score.
         self.register_buffer("part_weight", torch.zeros_like(self.head.weight))
@@ -91,16 +86,6 @@ class MINiTRobust(nn.Module):
         resized = F.interpolate(template[None, None].to(self.template), self.shape, mode="trilinear")
         self.template.copy_(self.contrast(resized))
 
-    def _tissue_maps(self, brains: Tensor) -> Tensor:
-        likeness = torch.exp(-((brains - self.tissues) / 0.2).square())
-        return F.avg_pool3d(torch.cat([likeness, brains], 1), self.cell)
-
-    def _tokens(self, brains: Tensor, axis: int) -> Tensor:
-        pictures = slice_pictures(0.6 * brains, self.shape, axis, 2 * self.grid, self.encoder.side)
-        tokens, step = F.layer_norm(self.encoder(pictures), [self.width]), self.grid // self.slabs
-        cells = tokens.reshape(-1, 2 * step, self.slabs, step, self.slabs, step, self.width)
-        return cells.mean([1, 3, 5]).reshape(brains.shape[0], -1)
-
     def embed(self, images: Tensor) -> Tensor:
         """`(B, sum(view_widths))`: tissue maps, local volumes and tokens. Fitting does not change them."""
         images = self.input(images)
@@ -110,25 +95,16 @@ class MINiTRobust(nn.Module):
 
     def _embed(self, images: Tensor) -> Tensor:
         brains = self.contrast(images.flatten(0, 1)[:, None])
-        # Most differences are on both sides, but a one-sided one must stay visible.
-        views = [m + m.flip(2) / 3 for m in [self._tissue_maps(brains), self.volumes(brains, self.template)]]
-        views.append(torch.cat([self._tokens(brains, axis) for axis in range(3)], 1))
+        views = [
+            with_mirror(self.contrast.tissue_maps(brains)),
+            with_mirror(self.volumes(brains, self.template)),
+            self.encoder.embed_slices(0.6 * brains, self.shape, self.slabs),
+        ]
         return torch.cat([view.reshape(images.shape[0], -1) for view in views], 1)
 
     def forward_features(self, x: Tensor, embedding: Tensor | None = None) -> Tensor:
         return self.embed(x) if embedding is None else embedding
 
-    def linear_outputs(self, x: Tensor, embedding: Tensor | None = None) -> Tensor:
-        """Of the model that was fitted without the tokens."""
-        features, first = self.forward_features(x, embedding), self.view_widths[0] + self.view_widths[1]
-        return F.linear(features[:, :first], self.part_weight[:, :first], self.part_bias[0])
-
-    def transformer_outputs(self, x: Tensor, embedding: Tensor | None = None) -> Tensor:
-        """Of the model that was fitted on the tokens alone."""
-        features, first = self.forward_features(x, embedding), self.view_widths[0] + self.view_widths[1]
-        return F.linear(features[:, first:], self.part_weight[:, first:], self.part_bias[1])
-
     def forward(self, x: Tensor, embedding: Tensor | None = None) -> Tensor:
         """Given `embed(x)` as `embedding`, only the head runs."""
-        # As a sum, int8 quantisation leaves it alone: the features vary little beside their size.
-        return (self.forward_features(x, embedding)[:, None] * self.head.weight).sum(2) + self.head.bias
+        return self.head(self.forward_features(x, embedding))

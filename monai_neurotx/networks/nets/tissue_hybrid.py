@@ -8,16 +8,12 @@ import torch.nn.functional as F
 from monai.utils import ensure_tuple_rep
 from torch import Tensor
 
-from monai_neurotx.networks.blocks.geometry import Size, VolumeInput
+from monai_neurotx.networks.blocks.geometry import Size, VolumeInput, with_mirror
+from monai_neurotx.networks.blocks.scaling import mean_and_variance, soft_scale
 from monai_neurotx.networks.nets.hybrid import Hybrid
 
 CELLS = 16  # along the shortest side
 TISSUES = (0.5, 0.95, 1.35)  # fluid, grey and white matter in a T1w scan, beside the brain's mean
-
-
-def soft_scale(spread: Tensor) -> Tensor:
-    """Standardises, without magnifying the features that hardly vary."""
-    return 1 / (spread + 0.3 * spread.square().sum() / spread.sum().add(1e-12) + 1e-12)
 
 
 def _surroundings(x: Tensor, cell: int) -> Tensor:
@@ -59,19 +55,16 @@ class TissueHybrid(Hybrid):
         self.register_buffer("spread", torch.ones(()))
 
     def fit_statistics(self, images: Iterable[Tensor]) -> None:
-        total, squares, count = torch.zeros_like(self.mean).double(), 0.0, 0
-        for image in images:
-            total, squares, count = total + image, squares + image.double().square().mean().item(), count + 1
-        self.mean.copy_(total / count)
-        self.spread.fill_(math.sqrt(max(squares - (total / count).square().mean().item(), 1e-12)))
+        mean, variance = mean_and_variance(images)
+        self.mean.copy_(mean)
+        self.spread.copy_(variance.mean().clamp(min=1e-12).sqrt())
 
     def linear_features(self, x: Tensor) -> Tensor:
         return self._tissue_features(x)
 
     def _tissue_features(self, x: Tensor) -> Tensor:
         cells = tissue_maps(self.input(x), self.mean[None], self.tissues, self.cell)
-        # Most differences are on both sides, but a one-sided one must stay visible.
-        return (cells + cells.flip(2) / 3).flatten(1)
+        return with_mirror(cells).flatten(1)
 
     def feature_scale(self, spread: Tensor) -> Tensor:
         return soft_scale(spread)
