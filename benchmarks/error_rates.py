@@ -1,6 +1,6 @@
 """How often the intervals, p-values and verdicts are wrong. The figures are in docs/statistics.md.
 
-    python benchmarks/error_rates.py [--cohorts 400] [--only TEXT]
+    python benchmarks/error_rates.py [--cohorts 400] [--only TEXT] [--seed 0]
 
 Each row is a kind of simulated cohort, fitted by closed-form ridge and scored by the package's own code.
 A coverage is in per cent. After it comes the mean width, over the 3.92 standard deviations that it needs.
@@ -86,6 +86,12 @@ def measure(cell: Cell, cohorts: int, seed: int = 0) -> dict:
             row = np.array([fitted.adjusted_on_new_people(), value, *span] if span else [])
             # A square's width means little near 0, so a partial R² is measured as a correlation.
             own["adjusted"] += [row if cell.classes else np.sign(row) * np.sqrt(abs(row))] if span else []
+            within = scores.estimate(scores.model, [row["site"] for row in scores.rows])
+            name = "auc" if cell.classes else "r2"
+            if within.intervals[name]:
+                own["within"] += [
+                    [fitted.on_new_people(within=True)[name], within.values[name], *within.intervals[name]]
+                ]
     return {
         "score": np.mean(own[key], axis=0)[0],
         "recipe": coverage(own[key], average=True),
@@ -105,12 +111,10 @@ def name_of(cell: Cell) -> str:
 
 def row_of(cell: Cell, found: dict) -> str:
     key, intervals = "auc" if cell.classes else "mae", dict(found["intervals"])
-    main, adjusted = (
-        [intervals.pop(key), found["recipe"], found["differences"].pop(key)],
-        intervals.pop("adjusted", None),
-    )
+    main = [intervals.pop(key), found["recipe"], found["differences"].pop(key)]
+    confounded = [intervals.pop(name, None) for name in ("adjusted", "within")]
     covers, widths = np.transpose([*intervals.values(), *found["differences"].values()])
-    pairs = [*main, (covers.min(), widths.max()), adjusted]
+    pairs = [*main, (covers.min(), widths.max()), *confounded]
     cells = [f"{100 * pair[0]:.1f}, {pair[1]:.2f}" if pair else "" for pair in pairs]
     cells += [f"{100 * found[name]:.1f}" if name in found else "" for name in ("p_value", "rival", "itself")]
     return f"| {name_of(cell)} | {found['score']:.2f} | {' | '.join(cells)} |"
@@ -120,12 +124,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--cohorts", type=int, default=400)
     parser.add_argument("--only", default="", help="the rows whose names hold this text")
+    parser.add_argument("--seed", type=int, default=0, help="the first of the seeds")
     parser.add_argument("--each", action="store_true", help="also print every metric")
     args = parser.parse_args()
     print(
-        "| cohort | true score | score | recipe | difference | worst other | adjusted | p | rival | itself |"
+        "| cohort | true score | score | recipe | difference | worst other | adjusted | within sites "
+        "| p | rival | itself |"
     )
-    for seed, cell in enumerate(CELLS):
+    for seed, cell in enumerate(CELLS, args.seed):
         if args.only in name_of(cell):
             found = measure(cell, args.cohorts, seed)
             for kind in ("intervals", "differences") if args.each else ():
@@ -133,7 +139,7 @@ def main() -> None:
             print(row_of(cell, found), flush=True)
     for name, rates in OTHER_TESTS.items():
         if args.only in name:
-            found = rates(args.cohorts)
+            found = rates(args.cohorts, seed=args.seed)
             print(
                 f"| {name} | {'; '.join(f'{key} {value:.3f}' for key, value in found.items())} |", flush=True
             )

@@ -27,9 +27,16 @@ def _left_out(features: np.ndarray, age: np.ndarray, penalty: float) -> np.ndarr
     return age - (age - age.mean() - hat @ age) / (1 - 1 / len(age) - hat.diagonal())
 
 
-def brain_age(cohorts: int, people: int, design: str = "plain", patients: float = 0.4) -> dict[str, float]:
+def brain_age(
+    cohorts: int, people: int, design: str = "plain", patients: float = 0.4, *, seed: int = 0
+) -> dict[str, float]:
     """Patients are older than the controls, but their scans are just as any others of their age."""
-    random, cell, found, covered = np.random.default_rng(people), Cell(people, 30, 3, design, 0), [], []
+    random, cell, found, covered = (
+        np.random.default_rng(people + seed),
+        Cell(people, 30, 3, design, 0),
+        [],
+        [],
+    )
     for _ in range(cohorts):
         cohort = Cohort(cell, random)
         features, age, groups = cohort.scans(), cohort.truth, [row["group"] for row in cohort.rows]
@@ -63,9 +70,9 @@ def brain_age(cohorts: int, people: int, design: str = "plain", patients: float 
     return rates | ({"prediction intervals cover": np.mean(covered)} if design == "plain" else {})
 
 
-def refit_p_value(cohorts: int, shuffles: int = 19) -> dict[str, float]:
+def refit_p_value(cohorts: int, shuffles: int = 19, *, seed: int = 0) -> dict[str, float]:
     """The scans show only the site, which goes with the label."""
-    random, cell, found = np.random.default_rng(0), Cell(40, 10, 0, "sites"), []
+    random, cell, found = np.random.default_rng(seed), Cell(40, 10, 0, "sites"), []
     for _ in range(cohorts):
         cohort = Cohort(cell, random)
         features, truth, people = cohort.scans(), cohort.truth, [row["group"] for row in cohort.rows]
@@ -80,9 +87,9 @@ def refit_p_value(cohorts: int, shuffles: int = 19) -> dict[str, float]:
     return {"rejects": np.mean(found)}
 
 
-def shift(cohorts: int) -> dict[str, float]:
+def shift(cohorts: int, *, seed: int = 0) -> dict[str, float]:
     """80 training scans and 20 new ones from one population, whose features move together."""
-    random, found = np.random.default_rng(0), []
+    random, found = np.random.default_rng(seed), []
     for _ in range(cohorts):
         rows = (
             random.normal(size=(100, 200)) + random.normal(size=(100, 5)) @ random.normal(size=(5, 200)) / 2
@@ -91,9 +98,9 @@ def shift(cohorts: int) -> dict[str, float]:
     return {"rejects": np.mean(found)}
 
 
-def icc(cohorts: int, people: int) -> dict[str, float]:
+def icc(cohorts: int, people: int, *, seed: int = 0) -> dict[str, float]:
     """Of a predicted number. `rejects` is how often the interval misses the models' ICC on new people."""
-    random, cell, found = np.random.default_rng(people), Cell(people, 30, 2, "sessions", 0), []
+    random, cell, found = np.random.default_rng(people + seed), Cell(people, 30, 2, "sessions", 0), []
     for _ in range(cohorts):
         cohort = Cohort(cell, random)
         fitted = cohort.fitted(cohort.scans(), cohort.folds(0))

@@ -11,7 +11,7 @@ from scipy.stats import qmc
 from monai_neurotx.data.phenotypes.target import Target
 from monai_neurotx.data.study.cohort import Scan
 from monai_neurotx.data.study.splits import make_folds
-from monai_neurotx.evaluation.metrics import metrics
+from monai_neurotx.evaluation.metrics import metrics, within_sites
 from monai_neurotx.evaluation.scores import Scores
 
 SITES, FOLDS = 4, 5
@@ -152,8 +152,8 @@ class Fitted:
         rows = [self.cohort.rows[i] | ({} if cell.tested else {"fold": str(self.folds[i])}) for i in scored]
         return Scores(cell.target, rows, _decoded(cell, outputs[self.folds[scored], scored]))
 
-    def on_new_people(self) -> dict[str, float | None]:
-        """The metrics of these very models in the population, where each scores an equal share."""
+    def on_new_people(self, *, within: bool = False) -> dict[str, float | None]:
+        """The metrics of these very models in the population, or `within` its sites. Each scores a share."""
         cell = self.cohort.cell
         site, age, truth = cell.causes(EVEN)
         shown, outputs = cell.shown(site, age, truth), np.empty((len(EVEN), cell.target.outputs))
@@ -162,7 +162,11 @@ class Fitted:
         ):
             noise = np.linalg.qr(weight, mode="r")[:2]  # the outputs' noise has at most two dimensions
             outputs[own] = shown[own] @ weight[:3] + bias + ndtri(EVEN[own, 3 : 3 + len(noise)]) @ noise
-        return metrics(cell.target, truth, _decoded(cell, outputs))
+        scores = _decoded(cell, outputs)
+        if within:
+            figures = within_sites(cell.target, truth, scores, np.zeros_like(site), site)
+            return {name: rows[0] for name, rows in figures.items()}
+        return metrics(cell.target, truth, scores)
 
     def adjusted_on_new_people(self) -> float:
         """Among people of one site and age, the AUC of two classes, or the signed partial R² of a number."""

@@ -19,15 +19,12 @@ LOWER_WINS = ("mae",)
 
 def _units(each: Sequence[Scores]) -> list[str]:
     """What counts as independent: a participant, with all who share a group with them in any result."""
-    keys = each[0].people
-    linked = DisjointSet(keys)
+    linked = DisjointSet(each[0].people)
     for scores in each:
         first: dict[str, str] = {}
-        for key, row in zip(keys, scores.rows, strict=True):
-            if group := row.get("group"):
-                linked.merge(key, first.setdefault(group, key))
-    names = {key: min(members) for members in linked.subsets() for key in members}
-    return [names[key] for key in keys]
+        for key, group in zip(scores.people, scores.groups, strict=True):
+            linked.merge(key, first.setdefault(group, key))
+    return [linked[key] for key in each[0].people]
 
 
 def _difference(name: str, values: tuple[Any, Any], span: list[float] | None, enough: bool) -> dict[str, Any]:
@@ -42,7 +39,8 @@ def _difference(name: str, values: tuple[Any, Any], span: list[float] | None, en
 def compare_scores(each: Sequence[Scores], *, fair: bool = True) -> dict[str, Any]:
     """The figures of `comparison.json`, from scores whose rows are `paired`. Unless `fair`, none wins."""
     units = _units(each)
-    count, people = len(set(units)), len(set(each[0].people))
+    count = len(set(units))
+    people = len(set(each[0].people))
     enough = count >= FEWEST_GROUPS and not too_small(each[0].target, each[0].truth, np.array(each[0].people))
     figures = [metrics(one.target, one.truth, one.model) for one in each]
     first, *later = (Estimate(one.target, one.truth, one.model, units, one.folds) for one in each)
@@ -56,12 +54,15 @@ def compare_scores(each: Sequence[Scores], *, fair: bool = True) -> dict[str, An
         "differences": [
             {
                 name: _difference(
-                    name, (figures[0][name], own[name]), found.get(name, {}).get("interval"), enough and fair
+                    name,
+                    (figures[0][name], values[name]),
+                    found.get(name, {}).get("interval"),
+                    enough and fair,
                 )
                 for name in first.intervals
-                if name in own
+                if name in values
             }
-            for own, found in zip(figures[1:], (one.difference(first) for one in later), strict=True)
+            for values, found in zip(figures[1:], (one.difference(first) for one in later), strict=True)
         ],
     }
 

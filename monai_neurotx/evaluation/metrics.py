@@ -1,6 +1,6 @@
-"""Metrics of weighted scans, and of the scans without each group in turn. Many such rows take one pass."""
+"""Metrics of all scans, and of the scans without each group in turn. All of those take one pass."""
 
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,74 +9,57 @@ from monai_neurotx.data.phenotypes.target import Target
 Figures = dict[str, np.ndarray]
 
 
-class Samples(Protocol):
-    """Several samples of the same `N` scans. Each method gives a row for each sample."""
-
-    def totals(self, values: np.ndarray) -> np.ndarray:
-        """The sums of `(N, columns)` values."""
-
-    def wins(self, scores: np.ndarray, positive: np.ndarray) -> np.ndarray:
-        """The number of pairs in which a positive outscores a negative, with a tie as half."""
-
-
-class Weighted(NamedTuple):
-    """`weights` is `(samples, N)`: how often each scan counts."""
-
-    weights: np.ndarray
-
-    def totals(self, values: np.ndarray) -> np.ndarray:
-        return self.weights @ values
-
-    def wins(self, scores: np.ndarray, positive: np.ndarray) -> np.ndarray:
-        order = np.argsort(scores)
-        starts = np.unique(scores[order], return_index=True)[1]
-        hits, others = (
-            np.add.reduceat((self.weights * side)[:, order], starts, axis=1) for side in (positive, ~positive)
-        )
-        return (hits * (others.cumsum(1) - others / 2)).sum(1)
-
-
-def _below(values: np.ndarray, among: np.ndarray) -> np.ndarray:
-    """How many of `among` lie below each value, with a tie as half."""
-    among = np.sort(among)
-    return (among.searchsorted(values, "left") + among.searchsorted(values, "right")) / 2
+def _below(values: np.ndarray, among: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The weight of those `among` that lie below each value, with a tie as half."""
+    order = np.argsort(among)
+    sums = np.append(0, weights[order].cumsum())
+    return (sums[among[order].searchsorted(values)] + sums[among[order].searchsorted(values, "right")]) / 2
 
 
 class Jackknife(NamedTuple):
-    """All scans, and then all but each group. `groups` numbers each scan's from 0 to below `count`."""
+    """All scans, and then all but each group. Each method gives a row for each of these samples.
+
+    `groups` numbers each scan's from 0, and there are at least `count`. `weights` say how much a scan counts.
+    """
 
     groups: np.ndarray
+    weights: np.ndarray | float = 1.0
     count: int = 0
 
     def _without(self, values: np.ndarray) -> np.ndarray:
-        return values.sum() - np.concatenate([[0], np.bincount(self.groups, values, self.count)])
+        weighted = values * self.weights
+        return weighted.sum() - np.append(0, np.bincount(self.groups, weighted, self.count))
 
     def totals(self, values: np.ndarray) -> np.ndarray:
+        """The sums of `(scans, columns)` values."""
         return np.column_stack([self._without(column) for column in values.T])
 
     def wins(self, scores: np.ndarray, positive: np.ndarray) -> np.ndarray:
+        """The number of pairs in which a positive outscores a negative, with a tie as half."""
         ranks = np.unique(scores, return_inverse=True)[1]
-        won = positive * _below(ranks, ranks[~positive])
-        lost = ~positive * _below(-ranks, -ranks[positive])
+        negatives = ~positive * self.weights
+        won = positive * _below(ranks, ranks, negatives)
+        lost = ~positive * _below(-ranks, -ranks, positive * self.weights)
         # A pair within a group is among both its wins and its losses, but leaves only once.
         first = self.groups * len(ranks)
-        negatives = (first + ranks)[~positive]
-        within = positive * (_below(first + ranks, negatives) - _below(first - 0.5, negatives))
-        return self._without(won + lost - within) - (lost - within).sum()
+        places = first + ranks
+        within = positive * (_below(places, places, negatives) - _below(first - 0.5, places, negatives))
+        return self._without(won + lost - within) - np.sum((lost - within) * self.weights)
 
 
 def _mean_of_defined(values: np.ndarray) -> np.ndarray:
     return np.nansum(values, axis=1) / np.isfinite(values).sum(1)
 
 
-def _confusions(target: Target, truth: np.ndarray, scores: np.ndarray, samples: Samples) -> list[np.ndarray]:
+def _confusions(truth: np.ndarray, scores: np.ndarray, samples: Jackknife) -> list[np.ndarray]:
     """How many scans of each class are rightly called, are there, and are called."""
-    actual, called = (np.eye(target.outputs)[indices] for indices in (truth, scores.argmax(1)))
+    actual, called = np.eye(scores.shape[1])[[truth, scores.argmax(1)], :]
     return [samples.totals(markers) for markers in (actual * called, actual, called)]
 
 
-def _per_class(truth: np.ndarray, scores: np.ndarray, samples: Samples, counts: list[np.ndarray]) -> Figures:
-    right, actuals, calls = counts
+@np.errstate(divide="ignore", invalid="ignore")
+def _per_class(truth: np.ndarray, scores: np.ndarray, samples: Jackknife) -> Figures:
+    right, actuals, calls = _confusions(truth, scores, samples)
     others = actuals.sum(1, keepdims=True) - actuals
     wins = np.column_stack([samples.wins(column, truth == k) for k, column in enumerate(scores.T)])
     return {
@@ -88,9 +71,10 @@ def _per_class(truth: np.ndarray, scores: np.ndarray, samples: Samples, counts: 
     }
 
 
-def _classification(target: Target, truth: np.ndarray, scores: np.ndarray, samples: Samples) -> Figures:
-    right, actuals, calls = counts = _confusions(target, truth, scores, samples)
-    total, per_class = actuals.sum(1), _per_class(truth, scores, samples, counts)
+def _classification(target: Target, truth: np.ndarray, scores: np.ndarray, samples: Jackknife) -> Figures:
+    right, actuals, calls = _confusions(truth, scores, samples)
+    total = actuals.sum(1)
+    per_class = _per_class(truth, scores, samples)
     # With two classes these describe the positive one; with more, the mean of each against the rest.
     shown = [target.classes.index(target.positive)] if target.positive else slice(None)
     figures = {
@@ -111,8 +95,9 @@ def _classification(target: Target, truth: np.ndarray, scores: np.ndarray, sampl
     return figures
 
 
-def _regression(truth: np.ndarray, predicted: np.ndarray, samples: Samples) -> Figures:
-    centred, error = truth - truth.mean(), predicted - truth
+def _regression(truth: np.ndarray, predicted: np.ndarray, samples: Jackknife) -> Figures:
+    centred = truth - truth.mean()
+    error = predicted - truth
     sums = samples.totals(np.column_stack([np.ones(len(truth)), centred, centred**2, abs(error), error**2]))
     _, mean, square, absolute, squared = sums.T / sums[:, 0]
     variance = square - mean**2
@@ -120,17 +105,17 @@ def _regression(truth: np.ndarray, predicted: np.ndarray, samples: Samples) -> F
     return {"mae": absolute, "r2": np.where(varies, 1 - squared / variance, np.nan)}
 
 
-def sampled_metrics(target: Target, truth: np.ndarray, scores: np.ndarray, samples: Samples) -> Figures:
-    """Each metric in each of the `samples`, or NaN where it is undefined.
+@np.errstate(divide="ignore", invalid="ignore")
+def sampled_metrics(target: Target, truth: np.ndarray, scores: np.ndarray, samples: Jackknife) -> Figures:
+    """Each metric in each of the `samples`. Where it is undefined, it is not finite.
 
     Args:
         truth: `(N,)` class indices or numbers.
         scores: `(N, outputs)` probabilities or numbers.
     """
-    with np.errstate(divide="ignore", invalid="ignore"):
-        if target.classes:
-            return _classification(target, truth, scores, samples)
-        return _regression(truth, scores[:, 0], samples)
+    if target.classes:
+        return _classification(target, truth, scores, samples)
+    return _regression(truth, scores[:, 0], samples)
 
 
 def within_sites(
@@ -146,7 +131,7 @@ def within_sites(
     sums, weights = np.zeros((2, len(names), groups.max() + 2))
     for site in np.unique(sites):
         here = sites == site
-        samples = Jackknife(groups[here], groups.max() + 1)
+        samples = Jackknife(groups[here], count=groups.max() + 1)
         sizes = samples.totals(np.ones((here.sum(), 1)))
         variation = samples.totals(wanted[here] ** 2) - samples.totals(wanted[here]) ** 2 / sizes.clip(min=1)
         figures = sampled_metrics(target, truth[here], scores[here], samples)
@@ -157,40 +142,33 @@ def within_sites(
     return dict(zip(names, sums / np.where(weights > 1e-9, weights, np.nan), strict=True))
 
 
-def weighted_metrics(target: Target, truth: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> Figures:
-    """Each metric for each row of `(rows, N)` weights."""
-    return sampled_metrics(target, truth, scores, Weighted(weights))
+def _defined(value: float) -> float | None:
+    return float(value) if np.isfinite(value) else None
 
 
 def class_metrics(
     target: Target, truth: np.ndarray, scores: np.ndarray
 ) -> dict[str, dict[str, float | None]]:
     """For each class in order: its `n`, and its metrics against all the other classes."""
-    samples = Weighted(np.ones((1, len(truth))))
-    with np.errstate(divide="ignore", invalid="ignore"):
-        figures = _per_class(truth, scores, samples, _confusions(target, truth, scores, samples))
+    figures = _per_class(truth, scores, Jackknife(np.zeros_like(truth)))
     return {
-        name: {"n": int(np.sum(truth == k))}
-        | {metric: float(row[0, k]) if np.isfinite(row[0, k]) else None for metric, row in figures.items()}
+        name: {"n": int(np.sum(truth == k))} | {key: _defined(rows[0, k]) for key, rows in figures.items()}
         for k, name in enumerate(target.classes)
     }
 
 
 def metrics(
-    target: Target, truth: np.ndarray, scores: np.ndarray, weights: np.ndarray | None = None
+    target: Target, truth: np.ndarray, scores: np.ndarray, weights: np.ndarray | float = 1.0
 ) -> dict[str, float | None]:
     """`n` and each metric, or None where it is undefined, as the AUC of one class is."""
-    values = weighted_metrics(
-        target, truth, scores, np.ones((1, len(truth))) if weights is None else weights[None]
-    )
-    return {
-        "n": len(truth),
-        **{name: float(row[0]) if np.isfinite(row[0]) else None for name, row in values.items()},
-    }
+    figures = sampled_metrics(target, truth, scores, Jackknife(np.zeros(len(truth), int), weights))
+    return {"n": len(truth)} | {name: _defined(rows[0]) for name, rows in figures.items()}
 
 
 def mean_of_folds(folds: list[dict[str, float | None]]) -> dict[str, float | None]:
     """Each metric's mean over the folds in which it is defined. `n` is their sum."""
-    defined = {name: [value for fold in folds if (value := fold[name]) is not None] for name in folds[0]}
+    defined = {
+        name: [value for value in (fold[name] for fold in folds) if value is not None] for name in folds[0]
+    }
     means = {name: float(np.mean(values)) if values else None for name, values in defined.items()}
     return means | {"n": sum(defined["n"])}

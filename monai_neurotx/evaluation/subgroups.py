@@ -27,16 +27,16 @@ def too_small(target: Target, truth: np.ndarray, people: np.ndarray) -> bool:
     return len(set(people)) < FEWEST or 0 < rest < FEWEST_IN_CLASS
 
 
-def _thirds(values: Sequence[float | str | None]) -> list[str]:
-    """Categories as they are, and numbers as the range of their third."""
-    numbers = np.array([value for value in values if not isinstance(value, str | None)])
-    edges = np.quantile(numbers, np.linspace(0, 1, 4)) if len(numbers) else numbers
+def _parts(values: Sequence[float | str | None]) -> list[tuple[float, str]]:
+    """Each scan's part, as its rank and name. Categories stay as they are, and numbers make thirds."""
+    numbers = [value for value in values if not isinstance(value, str | None)]
+    edges = np.quantile(numbers or [0], np.linspace(0, 1, 4))
 
-    def name(value: float) -> str:
-        third = int(np.searchsorted(edges[1:3], value))
-        return f"{edges[third]:.3g} to {edges[third + 1]:.3g}"
+    def third(value: float) -> tuple[float, str]:
+        rank = int(np.searchsorted(edges[1:3], value))
+        return rank, f"{edges[rank]:.3g} to {edges[rank + 1]:.3g}"
 
-    return [value or MISSING if isinstance(value, str | None) else name(value) for value in values]
+    return [(np.inf, value or MISSING) if isinstance(value, str | None) else third(value) for value in values]
 
 
 def by_subgroup(
@@ -56,23 +56,18 @@ def by_subgroup(
             columns[column] = [row["covariates"][column] for row in rows]
     found: dict[str, Any] = {}
     for column, values in columns.items():
-        cells = np.array(_thirds(values))
-        order = sorted(zip(values, cells.tolist(), strict=True), key=lambda pair: _place(*pair))
-        names = list(dict.fromkeys(name for _, name in order))
-        for name in names if len(names) > 1 else ():
-            own = cells == name
-            figures: dict[str, Any] = metrics(target, truth[own], scores[own])
-            if too_small(target, truth[own], people[own]):
+        parts = _parts(values)
+        cells = np.array([name for _, name in parts])
+        for _, name in sorted(set(parts)) if len(set(cells)) > 1 else ():
+            here = cells == name
+            figures: dict[str, Any] = metrics(target, truth[here], scores[here])
+            if too_small(target, truth[here], people[here]):
                 # A fold's figures are those of its own run, so they stay.
                 figures |= {"too_small": True} | {
                     k: None for k in ("auc", "r2") if k in figures and column != "fold"
                 }
             found.setdefault(f"by_{column}", {})[name] = figures
     return found
-
-
-def _place(value: float | str | None, name: str) -> tuple[float, str]:
-    return (np.inf, name) if isinstance(value, str | None) else (value, "")
 
 
 def imbalance(target: Target, truth: np.ndarray, scores: np.ndarray, people: np.ndarray) -> dict[str, Any]:
@@ -82,7 +77,8 @@ def imbalance(target: Target, truth: np.ndarray, scores: np.ndarray, people: np.
     if rare is None or counts[rare] >= RARE * max(counts.values()):
         return {}
     k = target.classes.index(rare)
-    cases, called = truth == k, scores.argmax(1) == k
+    cases = truth == k
+    called = scores.argmax(1) == k
     figures = {"class": rare, "participants": counts[rare], "scans": int(cases.sum())}
     figures |= {"found": int((cases & called).sum()), "false_alarms": int((called & ~cases).sum())}
     return {"imbalance": figures | {"average_precision": float(average_precision_score(cases, scores[:, k]))}}

@@ -9,7 +9,6 @@ from monai_neurotx.evaluation.metrics import (
     class_metrics,
     metrics,
     sampled_metrics,
-    weighted_metrics,
 )
 from monai_neurotx.evaluation.scores import Scores
 from monai_neurotx.reporting.headline import headline
@@ -22,9 +21,9 @@ def test_two_class_metrics_describe_the_positive_class_as_scikit_learn_does():
     truth, first = RANDOM.integers(2, size=60), RANDOM.random(60).round(1)  # rounding makes ties
     scores, weights = np.column_stack([first, 1 - first]), RANDOM.integers(3, size=60)
     positive, called, weighted = truth == 0, scores.argmax(1) == 0, {"sample_weight": weights}
-    found = weighted_metrics(BINARY, truth, scores, weights[None].astype(float))
-    assert {name: value[0] for name, value in found.items()} == pytest.approx(
+    assert metrics(BINARY, truth, scores, weights) == pytest.approx(
         {
+            "n": 60,
             "accuracy": reference.accuracy_score(positive, called, **weighted),
             "balanced_accuracy": reference.balanced_accuracy_score(positive, called, **weighted),
             "auc": reference.roc_auc_score(positive, first, **weighted),

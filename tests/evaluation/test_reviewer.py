@@ -34,7 +34,7 @@ def scores_of(truth, logits, target=CLASSES, **columns):
 
 def said(scores):
     unused = dict.fromkeys(("bundle", "target", "shape", "preprocessing", "dataset_dir", "versions"))
-    record = Record(model="net", synthetic=False, settings={"shuffle_labels": False}, **unused)
+    record = Record(model="net", synthetic=False, settings={"shuffle_labels": False, "deconfound": False}, **unused)
     summary = summarise(
         scores,
         SimpleNamespace(record=record, target=scores.target, class_names={"0": "0", "1": "1"}),

@@ -152,3 +152,10 @@ def test_scans_that_show_only_the_hospital_score_at_chance_within_it(tmp_path):
     assert within["auc"] == pytest.approx(np.average(aucs, weights=weights))
     assert within["intervals"]["auc"][0] < 0.5 < within["intervals"]["auc"][1]
     assert run.metrics["test"]["auc"] > 0.75 and run.metrics["p_value"] > 0.05
+
+
+def test_a_label_that_the_site_tells_is_refused(tmp_path):
+    data = write(tmp_path / "data", noise(30), group=list("aab") * 10, centre=list("XYZ") * 10)
+    with pytest.raises(ntx.InputError, match="allow to site_is_label"):
+        ntx.check("mhatc", dataset_dir=data, target="group")
+    ntx.check("mhatc", dataset_dir=data, target="centre")

@@ -20,6 +20,7 @@ ALLOWABLE = (
     "missing_input",
     "parted_groups",
     "seen_participants",
+    "site_is_label",
     "target_units",
 )
 

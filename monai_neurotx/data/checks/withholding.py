@@ -15,6 +15,7 @@ FEWEST_COMMON = 3
 WITH_LABEL_P = 0.01
 DATA_LOSS = ("many empty regions", "many missing values")  # QC's flags for scans that are still used
 DATA_LOSS_P = 1e-4
+SMALLEST_SITE = 4  # scans, on average, for sites of one class each to be no coincidence
 
 
 def goes_with_label(marked: Sequence[bool], scans: Sequence[Scan], target: Target) -> float:
@@ -94,10 +95,20 @@ def leave_out_unusable(cohort: Cohort, failures: Mapping[Path, str], target: Tar
                 "Look at them with preprocess, and mend them.",
                 (scan.participant for scan, mark in zip(scans, broken, strict=True) if mark),
             )
-    _check_data_loss(cohort, target)
+    _check_confounds(cohort, target)
 
 
-def _check_data_loss(cohort: Cohort, target: Target) -> None:
+def _check_confounds(cohort: Cohort, target: Target) -> None:
+    """Refuse a score that would show the site, or the damage to the scans, in place of the brain."""
+    pairs = {(scan.site, scan.label) for scan in cohort.scans}
+    sites = {site for site, _ in pairs}
+    labels = {label for _, label in pairs}
+    if target.classes and 1 < len(labels) <= len(sites) == len(pairs) <= len(cohort.scans) / SMALLEST_SITE:
+        cohort.refuse(
+            "site_is_label",
+            f"No site has two classes of {target.column}, so no score can tell them from the scanners.",
+            "Add participants so that some site has both.",
+        )
     scans = [scan for scan in cohort.scans if not scan.site_is_target]
     damaged = [any(flag.endswith(DATA_LOSS) for flag in scan.qc.get("flags", ())) for scan in scans]
     if any(damaged) and goes_with_label(damaged, scans, target) < DATA_LOSS_P:

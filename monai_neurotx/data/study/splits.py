@@ -32,13 +32,15 @@ def _lined_up(units: dict[str, list[Scan]], target: Target, seed: int, mixed: bo
     tiny strata that class by site makes.
     """
     chance = np.random.default_rng(seed).random(len(units))
-    known = {name: own if mixed else own[:1] for name, own in units.items()}
+    known = {name: members if mixed else members[:1] for name, members in units.items()}
     levels: np.ndarray = np.zeros(len(units))
     if not target.classes:
-        values = np.array([target.values(scan.label for scan in own).mean() for own in known.values()])
+        values = np.array(
+            [target.values(scan.label for scan in members).mean() for members in known.values()]
+        )
         levels = np.searchsorted(np.quantile(values, [0.2, 0.4, 0.6, 0.8]), values)
     lines: dict[Kind, list[str]] = {(name,): [] for name in target.classes}
-    sites = (own[0].site or "" for own in known.values())
+    sites = (members[0].site or "" for members in known.values())
     for _, _, _, name in sorted(zip(levels, sites, chance, units, strict=True)):
         kind = tuple(sorted({str(scan.label) for scan in known[name]})) if target.classes else ("",)
         lines.setdefault(kind, []).append(name)
@@ -87,13 +89,14 @@ def split_participants(
         count = max(1, round(HELD_SHARE * len(line)))
         for split in held:
             splits |= dict.fromkeys(_take([name for name in line if name not in splits], count), split)
-    own = {scan.key: splits.get(name, "train") for name, members in units.items() for scan in members}
-    return dict.fromkeys(test or (), "test") | own
+    plan = {scan.key: splits.get(name, "train") for name, members in units.items() for scan in members}
+    return dict.fromkeys(test or (), "test") | plan
 
 
 def make_folds(scans: Sequence[Scan], target: Target, seed: int, folds: int) -> dict[str, set[str]]:
     """The test participants of each fold, stratified by class and site."""
-    units, grouped = units_of(scans), any(scan.group for scan in scans)
+    units = units_of(scans)
+    grouped = any(scan.group for scan in scans)
     line = lined_up(scans, target, seed)
     if not 2 <= folds <= len(line):
         raise InputError(
@@ -105,16 +108,17 @@ def make_folds(scans: Sequence[Scan], target: Target, seed: int, folds: int) -> 
 
 def hold_out_folds(scans: Sequence[Scan], column: str) -> dict[str, set[str]]:
     """The participants who have each value of `column`."""
-    if lacking := [scan.participant for scan in scans if scan.cell(column) is None]:
+    lacking = [scan.participant for scan in scans if scan.cell(column) is None]
+    if lacking:
         raise InputError(f"hold_out needs a {column} for everyone, and there is none for {some(lacking)}.")
     folds = defaultdict(set)
     spellings: dict[str, str] = {}
     for scan in scans:
         value = str(scan.cell(column))
         folds[spellings.setdefault(value.casefold(), value)].add(scan.key)
-    if twice := [
-        key for key, count in Counter(key for keys in folds.values() for key in keys).items() if count > 1
-    ]:
+    counts = Counter(key for keys in folds.values() for key in keys)
+    twice = [key for key, count in counts.items() if count > 1]
+    if twice:
         raise InputError(
             f"{some(twice)} have several values of {column}, so no fold could hold them out. Keep one."
         )
@@ -132,10 +136,12 @@ def read_splits(path: Path, scans: Sequence[Scan]) -> dict[str, str]:
     given = defaultdict(set)
     for row in table.rows:
         given[participant_key(row[participant])].add(row[split].lower())
-    if wrong := [scan.participant for scan in scans if given[scan.key] not in [{name} for name in SPLITS]]:
+    wrong = [scan.participant for scan in scans if given[scan.key] not in [{name} for name in SPLITS]]
+    if wrong:
         raise InputError(f"{path} must give exactly one of {', '.join(SPLITS)} to {some(wrong)}.")
     splits = {scan.key: min(given[scan.key]) for scan in scans}
-    if empty := [name for name in SPLITS if name not in splits.values()]:
+    empty = [name for name in SPLITS if name not in splits.values()]
+    if empty:
         raise InputError(f"{path} puts none of these participants in {some(empty)}.")
     return splits
 
