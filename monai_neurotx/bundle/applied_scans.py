@@ -128,9 +128,8 @@ def _recognise(
         root = settings.bundle_root or run.path
         raise InputError(f"None of the scans in {cohort.root} is in the {split} split of {root}.")
     cohort.scans = [scan for scan, _ in kept]
-    can_tell = run.knows_its_participants or bool(run.record.exported and run.rows)
     for scan, role in kept:
-        scan.seen = role not in UNSEEN or (False if can_tell else None)
+        scan.seen = role not in UNSEEN or (False if run.knows_its_participants else None)
     limits = run.training_range
     if limits and settings.job in ("evaluate", "inference"):
         # Its own test scans were drawn from the same range.

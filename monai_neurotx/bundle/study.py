@@ -144,9 +144,6 @@ class Study:
             *map(str, self.cohort.findings),
         ]
 
-    def warnings(self) -> list[str]:
-        return self.cohort.warnings
-
 
 def split_seed(settings: Settings) -> int:
     return settings.seed if settings.split_seed is None else settings.split_seed

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from monai_neurotx.data.study.cohort import Cohort
 from monai_neurotx.evaluation.inputs import input_figures
 from monai_neurotx.evaluation.scores import FORMAT_VERSION, Scores
 from monai_neurotx.evaluation.sessions import changes, reliability
@@ -53,7 +54,7 @@ def harmonisation(run: Run, scores: Scores) -> dict[str, Any]:
 
 
 def summarise(
-    scores: Scores, run: Run, scored: str, excluded: Sequence[tuple[str, str]], folds: Sequence[Run] = ()
+    scores: Scores, run: Run, scored: str, cohort: Cohort, folds: Sequence[Run] = ()
 ) -> dict[str, Any]:
     """The content of `metrics.json`. `scored` says which scans these are, such as "test scans".
 
@@ -68,7 +69,12 @@ def summarise(
         **harmonisation(run, scores),
         **leading_features(folds or [run]),
         **({"inputs": input_figures(scores, _input_weights(folds or [run]))} if run.record.inputs else {}),
-        "excluded": [{"participant_id": participant, "reason": reason} for participant, reason in excluded],
+        "excluded": [
+            {"participant_id": participant, "reason": reason} for participant, reason in cohort.excluded
+        ],
+        "grouped_by": cohort.found.get("grouped_by", []),
+        "findings": [finding.record() for finding in cohort.findings],
+        "warnings": cohort.warnings,
     }
 
 

@@ -79,8 +79,8 @@ class Run:
 
     @property
     def knows_its_participants(self) -> bool:
-        """An export keeps no record of who it learnt from, and so neither does what is made from it."""
-        return not (self.record.exported or self.record.from_export)
+        """An export does not, nor what is made from it. A ready-made model knows its public scans."""
+        return not (self.record.from_export or (self.record.exported and not self.rows))
 
     @property
     def finished(self) -> bool:

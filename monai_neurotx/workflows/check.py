@@ -30,5 +30,7 @@ def run_check(config: Config) -> None:
     for line in advice(study, settings, preset):
         print(line)
     print(
-        "Nothing stops a training, but read the warnings above." if study.warnings() else "No problems found."
+        "Nothing stops a training, but read the findings above."
+        if study.cohort.findings
+        else "No problems found."
     )

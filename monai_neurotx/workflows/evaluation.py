@@ -54,8 +54,8 @@ def run_evaluation(config: Config, cohort: AppliedCohort, output: OutputFolder) 
                 **notice(run, scores, subjects),
                 **evaluator_metrics(evaluator),
             }
-            summary = results.summarise(scores, run, _scored(cohort), cohort.opened.cohort.excluded) | found
-            summary["warnings"] = cohort.opened.cohort.warnings + range_warnings(run, scores, named=False)
+            summary = results.summarise(scores, run, _scored(cohort), cohort.opened.cohort) | found
+            summary["warnings"] += range_warnings(run, scores, named=False)
             summary["seen_participants"] = len(seen) if seen or run.knows_its_participants else None
             if run.record.adaptation:
                 summary["adaptation"] = run.record.adaptation | {"scored": run.gave_scans(cohort.scans)}
@@ -76,7 +76,7 @@ def run_evaluation(config: Config, cohort: AppliedCohort, output: OutputFolder) 
 def _scored(cohort: AppliedCohort) -> str:
     if seen := len(cohort.opened.seen):
         return f"scans, though it learnt from {seen} of these participants"
-    if cohort.run.record.exported:
+    if cohort.run.record.exported and not cohort.run.knows_its_participants:
         return "scans, which an exported run cannot check against its training scans"
     known = cohort.run.record.from_export or cohort.run.gave_scans(cohort.scans)
     return "scans" if known else "unseen scans"

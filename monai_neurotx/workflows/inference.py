@@ -5,6 +5,7 @@ from typing import Any
 
 from monai_neurotx.bundle.applied_cohort import AppliedCohort, report_failures
 from monai_neurotx.bundle.config import Config
+from monai_neurotx.data.checks.withholding import all_broken
 from monai_neurotx.data.layouts.participants import guess_participant
 from monai_neurotx.engines.distributed import join, on_main, say
 from monai_neurotx.evaluation.scores import Scores
@@ -20,7 +21,7 @@ from monai_neurotx.runs.inputs import scanned_inputs
 from monai_neurotx.runs.output import OutputFolder, check_replaceable
 from monai_neurotx.runs.results import CHANGES, about, harmonisation, write_changes
 from monai_neurotx.runs.run import Run
-from monai_neurotx.utils.errors import some
+from monai_neurotx.utils.errors import InputError, some
 from monai_neurotx.views.subjects import Subjects
 from monai_neurotx.workflows.steps.scoring import model_outputs, scores_of
 from monai_neurotx.workflows.steps.shift_detection import notice
@@ -32,11 +33,15 @@ def write_predictions(config: Config, cohort: AppliedCohort, folder: Path, repor
     cohort.announce()
     run, subjects = cohort.run, cohort.subjects(config.component("preprocessing"))
     evaluator, model = config.component("evaluator"), cohort.model(config.component("network_def"))
-    scores = scores_of(run, model, subjects, model_outputs(evaluator, model, subjects))
+    every_row = scores_of(run, model, subjects, model_outputs(evaluator, model, subjects))
+    scores = every_row.subset([not scan.withheld for scan in subjects.scans])
+    subjects = subjects.subset([scan for scan in subjects.scans if not scan.withheld])
 
     def write() -> None:
-        found = notice(run, scores, subjects)
-        write_table(folder / PREDICTIONS, _rows(scores, run))
+        found = notice(run, scores, subjects) if scores.rows else {}
+        write_table(folder / PREDICTIONS, _rows(every_row, run))
+        if not scores.rows:
+            raise InputError(all_broken(cohort.scans))
         write_changes(folder, scores)
         summary = about(run) | harmonisation(run, scores) | reliability(run.target, scores.rows, scores.model)
         lines = (
@@ -59,7 +64,8 @@ def _rows(scores: Scores, run: Run) -> list[dict[str, Any]]:
     if limits := run.training_range:
         outside = outside_range(scores, limits)
         for index, row in enumerate(rows):
-            row["outside_range"] = "; ".join(kind for kind, marks in outside.items() if marks[index])
+            kinds = [kind for kind, marks in outside.items() if marks[index] and not row["withheld"]]
+            row["outside_range"] = "; ".join(kinds)
     return rows
 
 
@@ -74,10 +80,11 @@ def _write_report(
     opened, failures, seen = cohort.opened
 
     def pictures(row: int) -> list[bytes]:
-        inputs = scanned_inputs(cohort.run, subjects.subset([cohort.scans[row]]))
+        inputs = scanned_inputs(cohort.run, subjects.subset([subjects.scans[row]]))
         return [each for _, run, one in inputs for each in modality_of(run).pictures(one.scans[0], one.image)]
 
     failed = [{"participant_id": guess_participant(path), "reason": why} for path, why in failures.items()]
+    failed += [{"participant_id": s.participant, "reason": s.withheld} for s in cohort.scans if s.withheld]
     learnt = [f"The model learnt from {some(seen)}, whose predictions flatter it."] if seen else []
     warnings, notes = [*warnings, *opened.warnings], [*notes, *learnt, *opened.exclusions()]
     write_inference_report(folder / REPORT, cohort.run, scores, pictures, failed, warnings, notes)

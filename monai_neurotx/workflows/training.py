@@ -182,8 +182,8 @@ def _test(run: Run, config: Config, fitted: Fitted, training: dict[str, Any]) ->
             | notice(run, scores, tested)
             | evaluator_metrics(config.component("test::evaluator"))
         )
-        summary = results.summarise(scores, run, "test scans", study.cohort.excluded)
-        summary |= found | training | {"warnings": study.warnings()}
+        summary = results.summarise(scores, run, "test scans", study.cohort)
+        summary |= found | training
         _publish(run, cohort, scores, summary | at_chance(summary, study.modality.recommended))
 
     on_main(write)
@@ -202,5 +202,5 @@ def _publish(run: Run, cohort: TrainingCohort, scores: Scores, summary: dict[str
 
 def _add_permutations(run: Run, cohort: TrainingCohort, permutations: Permutations) -> None:
     scores, saved = Scores.load(run.path / "scores.json"), run.metrics
-    summary = results.summarise(scores, run, saved["scored"], cohort.study.cohort.excluded)
+    summary = results.summarise(scores, run, saved["scored"], cohort.study.cohort)
     _publish(run, cohort, scores, saved | summary | permutations.summary(scores))

@@ -1,5 +1,6 @@
 """p-values, adjusted scores and small groups, on simulated cohorts."""
 
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,6 +11,7 @@ from sklearn.linear_model import LinearRegression
 from sklearn.metrics import average_precision_score, r2_score, roc_auc_score
 
 from monai_neurotx.data.phenotypes.target import Target
+from monai_neurotx.data.study.cohort import Cohort
 from monai_neurotx.evaluation import significance
 from monai_neurotx.evaluation.scores import Scores
 from monai_neurotx.reporting.headline import headline
@@ -34,12 +36,14 @@ def scores_of(truth, logits, target=CLASSES, **columns):
 
 def said(scores):
     unused = dict.fromkeys(("bundle", "target", "shape", "preprocessing", "dataset_dir", "versions"))
-    record = Record(model="net", synthetic=False, settings={"shuffle_labels": False, "deconfound": False}, **unused)
+    record = Record(
+        model="net", synthetic=False, settings={"shuffle_labels": False, "deconfound": False}, **unused
+    )
     summary = summarise(
         scores,
         SimpleNamespace(record=record, target=scores.target, class_names={"0": "0", "1": "1"}),
         "scans",
-        [],
+        Cohort(Path()),
     )
     return summary, " ".join(headline(summary))
 

@@ -103,6 +103,8 @@ def test_a_broken_scan_gets_no_prediction_and_the_others_keep_theirs(aged, tmp_p
     )
     np.testing.assert_allclose(table.prediction[[0, 2]], whole.prediction[[0, 2]])
     assert aged[0].predict(data, allow="broken_scans").prediction.notna().all()
+    with pytest.raises(ntx.InputError, match="Every scan looks broken"):
+        aged[0].predict(data / "p001.npy")
 
 
 @pytest.mark.parametrize(
@@ -132,6 +134,8 @@ def test_a_few_broken_scans_are_left_out_and_a_failed_one_only_if_allowed(tmp_pa
     run = ntx.train("mhatc", allow="failed_scans", **settings)
     assert {entry["participant_id"] for entry in run.metrics["excluded"]} == {"p003", "p007"}
     assert len(pd.read_table(run.path / "splits.tsv")) == 38
+    assert outcomes(run.metrics) == {"failed_scans": ("allowed", 1), "broken_scans": ("withheld", 1)}
+    assert all(found["text"] in (run.path / "methods.md").read_text() for found in run.metrics["findings"])
     with pytest.raises(ntx.InputError, match="nearest is 'failed_scans'"):
         ntx.check("mhatc", dataset_dir=data, target="group", allow="failed_scan")
 

@@ -84,16 +84,8 @@ class Findings:
             found = Finding("allowed", check, text, tuple(dict.fromkeys(participants)))
             self.problems.append(f"{found} {remedy} To go on regardless, set allow to {check}.")
 
-    def summary(self) -> dict[str, Any]:
-        """For `metrics.json`."""
-        return {"findings": [finding.record() for finding in self.findings], "warnings": self.warnings}
-
     def stop_at_problems(self, heading: str) -> None:
         refuse(list(dict.fromkeys(self.problems)), heading)
-
-    def warn(self, *lines: str) -> None:
-        for line in lines:
-            self.note("warning", line)
 
     @property
     def warnings(self) -> list[str]:

@@ -47,7 +47,11 @@ def withhold_broken(cohort: Cohort) -> None:
         for _, part in broken:
             part.withheld = None
         return
-    cohort.withhold("broken_scans", f"{len(ids)} broken scans were withheld ({reasons}).", ids)
+    cohort.withhold(
+        "broken_scans",
+        f"Of {len(cohort.scans)} scans, {len(ids)} looked broken and got no result ({reasons}).",
+        ids,
+    )
     for scan, part in broken:
         if isinstance(scan, Visit) and len(scan.inputs_used) > 1:
             lost = next(name for name in scan.inputs if scan.inputs[name] is part)
@@ -57,12 +61,16 @@ def withhold_broken(cohort: Cohort) -> None:
             scan.withheld = part.withheld
 
 
+def all_broken(scans: Sequence[Scan]) -> str:
+    return (
+        f"Every scan looks broken ({_reasons(scans)}). Look at them with preprocess. To use them as they "
+        "are, set allow to broken_scans."
+    )
+
+
 def drop_withheld(cohort: Cohort) -> None:
     if all(scan.withheld for scan in cohort.scans):
-        cohort.problems.append(
-            f"Every scan looks broken ({_reasons(cohort.scans)}). Look at them with preprocess. To use them "
-            "as they are, set allow to broken_scans."
-        )
+        cohort.problems.append(all_broken(cohort.scans))
     cohort.excluded += [(s.participant, f"withheld: {s.withheld}") for s in cohort.scans if s.withheld]
     cohort.scans = [scan for scan in cohort.scans if not scan.withheld]
 

@@ -33,8 +33,8 @@ def write_pooled(
     runs = [Run.open(path) for path in folders.values()]
     run, settings = runs[0], permutations.config.settings
     how = f"each {settings.hold_out} left out in turn" if settings.hold_out else f"{len(folders)} folds"
-    summary = results.summarise(scores, run, f"scans, pooled over {how}", study.cohort.excluded, runs)
-    summary |= permutations.summary(scores) | {"warnings": study.warnings()}
+    summary = results.summarise(scores, run, f"scans, pooled over {how}", study.cohort, runs)
+    summary |= permutations.summary(scores)
     summary |= _repeats(summary["test"], repeats)
     each = {fold: saved.metrics for fold, saved in zip(folders, runs, strict=True)}
     if all("validation" in saved for saved in each.values()):
