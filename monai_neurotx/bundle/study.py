@@ -164,6 +164,11 @@ def _plan_learnable(
         raise InputError("splits cannot be used with folds or hold_out. Leave one of them unset.")
     if settings.hold_out and cohort.table:
         folds = hold_out_folds(cohort.scans, column_of(cohort, settings.hold_out, "hold_out"))
+        if settings.fit_on and any(all(scan.key in test for scan in scans) for test in folds.values()):
+            raise InputError(
+                f"All who meet fit_on have the same {settings.hold_out}, so nobody is left to learn from "
+                "when that is held out. Set folds in the place of hold_out, which scores the others too."
+            )
         check_groups_whole(cohort, {key: name for name in folds for key in folds[name]}, "hold_out")
     elif settings.folds:
         folds = make_folds(scans, target, seed, settings.folds)

@@ -191,7 +191,9 @@ class Settings:
         False, "Score participants that the run learnt from, which flatters it.", ("evaluate",)
     )
     allow: tuple[str, ...] = _setting(
-        (), "Refusals to pass over, by the words that their messages give: leaking_feature.", SCANS
+        (),
+        "Refusals to pass over, by the words that their messages give: leaking_feature.",
+        (*SCANS, "label"),
     )
     prevalence: float | None = _setting(
         None, "Without labels: the positive class's expected share at the site.", ("adapt",)

@@ -143,6 +143,24 @@ def test_labels_follow_a_changed_table_unless_they_were_changed_here(start, tmp_
     assert labels_of(restart(changed)) == expected
 
 
+def test_a_broken_scan_is_withheld_and_visits_with_ids_of_their_own_share_a_split(start, tmp_path):
+    write_synthetic_series(tmp_path / "made", count=25, regions=12, seed=7)
+    (scans := tmp_path / "scans").mkdir()
+    broken, *others = sorted((tmp_path / "made" / "images").iterdir())
+    np.save(scans / "broken.npy", np.load(broken) * (np.arange(12) < 2))
+    ids = [f"OAS1_{number // 2:04}_MR{number % 2 + 1}" for number in range(24)]
+    for name, path in zip(ids, others, strict=True):
+        shutil.copy(path, scans / f"{name}.npy")
+    labels = {"participant_id": ids, "group": ["control"] * 12 + ["planted"] * 12}
+    pd.DataFrame(labels).to_csv(scans / "participants.csv", index=False)
+    app = start(scans)
+    with pytest.raises(InputError, match="is withheld"):
+        classify(app, "broken")
+    app.train({"model": "finetune", "epochs": 1})
+    splits = table(tmp_path / "out" / "run_1" / "labels" / "splits.tsv")
+    assert splits.groupby(splits.participant_id.str[:9]).split.nunique().max() == 1
+
+
 def test_an_ensemble_is_not_trained(start, series_run, series_cohort, tmp_path):
     metadata = shutil.copytree(series_run, tmp_path / "run") / "configs" / "metadata.json"
     content = json.loads(metadata.read_text())
@@ -169,6 +187,7 @@ def test_an_exported_regression_run_is_served_labelled_and_trained(start, tmp_pa
     answer = classify(app, "sub-000_T1w")
     for name in ("prediction", "low", "high"):
         assert answer[name] == pytest.approx(inferred[name]["sub-000"], rel=1e-4)
+    assert answer["unusual"] == inferred.unusual["sub-000"]
     point = json.loads(Path(app.infer({"model": "prediction", "image": "sub-000_T1w"})["file"]).read_text())
     assert f"severity: {predicted['sub-000']:.4g}" in point["markups"][0]["controlPoints"][0]["label"]
     with pytest.raises(InputError, match="no class to explain"):
@@ -222,4 +241,5 @@ def test_a_backbones_model_is_served_explained_and_trained_again(own, start, din
     found = app.infer({"model": "saliency", "image": f"{first.participant_id}_T1w"})
     assert found["params"]["probabilities"]["planted"] == pytest.approx(first.prob_planted, abs=1e-5)
     assert nib.load(found["file"]).get_fdata().max() == 1
-    assert app.train({"model": "finetune"})["test"]["auc"] == 1
+    trained = app.train({"model": "finetune", "epochs": 1})
+    assert (trained["test"]["auc"], trained["unused_settings"]) == (1, [] if "epochs" in own else ["epochs"])

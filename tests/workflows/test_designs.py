@@ -101,6 +101,7 @@ def test_repeats_of_ordered_classes(table, tmp_path):
         ({"target": "grade", "classes": "none,mild,Mild"}, "each once"),
         (CONTROLS | {"classes": "a,b"}, "cannot be used in regression"),
         (CONTROLS | {"fit_on": "dx = controls"}, "fit_on names 'controls'"),
+        (CONTROLS | {"fit_on": "site == A", "hold_out": "site"}, "nobody is left to learn from"),
         (CONTROLS | {"fit_on": "age > 200"}, "No participant meets"),
         (CONTROLS | {"fit_on": "age > 0"}, "Every participant meets"),
         ({"target": "dx", "fit_on": "dx = control"}, "could not be learnt"),

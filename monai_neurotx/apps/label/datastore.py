@@ -10,10 +10,10 @@ from monailabel.interfaces.datastore import DefaultLabelTag
 
 from monai_neurotx.apps.label.model import prepare_scan
 from monai_neurotx.apps.label.workspace import LABEL, PLACEHOLDER, Workspace
-from monai_neurotx.data.layouts.discovery import guess_participant
+from monai_neurotx.data.layouts.participants import guess_participant
 from monai_neurotx.data.phenotypes.target import Target
 from monai_neurotx.data.study.cohort import Scan
-from monai_neurotx.io.tables import NUMBER
+from monai_neurotx.io.tables import NUMBER, read_text
 from monai_neurotx.utils.errors import InputError, some
 from monai_neurotx.utils.files import safe_name
 
@@ -54,16 +54,14 @@ class Scans(LocalDatastore):
 
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
-        self.known = workspace.index()["scans"]
+        self.known = workspace.listed()
         self.suffixes = workspace.modality.suffixes
         patterns = [f"*{suffix}" for suffix in (PLACEHOLDER, LABEL, *self.suffixes)]
         super().__init__(str(workspace.datastore), images_dir="images", extensions=patterns)
 
     def get_image_uri(self, image_id: str) -> str:
         uri = super().get_image_uri(image_id)
-        if uri.endswith(PLACEHOLDER):
-            return str(self.workspace.dataset_dir / self.known[image_id]["file"])
-        return uri
+        return str(self.known[image_id].source) if uri.endswith(PLACEHOLDER) else uri
 
     def get_image_info(self, image_id: str) -> dict[str, Any]:
         path = self.require(image_id)
@@ -85,22 +83,20 @@ class Scans(LocalDatastore):
         ]
 
     def require(self, image_id: str) -> Path:
-        if not (uri := self.get_image_uri(image_id)):
+        uri = self.get_image_uri(image_id)
+        if not uri:
             raise InputError(f"There is no scan {image_id!r}. The ids are: {some(self.list_images(), 5)}.")
         return Path(uri)
 
     def scan(self, image_id: str) -> Scan:
-        path, label = self.require(image_id), self.get_label_uri(image_id, FINAL)
-        listed = self.known.get(image_id)
-        return Scan(
-            listed["participant_id"] if listed else guess_participant(path),
-            path,
-            label=self._read_label(label) if label else None,
-        )
+        path = self.require(image_id)
+        label = self.get_label_uri(image_id, FINAL)
+        participant = self.known[image_id].participant if image_id in self.known else guess_participant(path)
+        return Scan(participant, path, label=self._read_label(label) if label else None)
 
     def _read_label(self, path: str) -> str:
-        with Path(path).open(encoding="utf-8-sig", errors="replace") as stream:
-            return as_label(self.workspace.target, stream.read(LONGEST_LABEL))
+        is_text = Path(path).stat().st_size <= LONGEST_LABEL and not path.endswith(MASKS)
+        return as_label(self.workspace.target, read_text(Path(path)) if is_text else Path(path).suffix)
 
     def add_image(self, image_id: str, image_filename: str, image_info: dict[str, Any]) -> str:
         if image_id in self.known or self.get_image_uri(image_id):
@@ -114,7 +110,8 @@ class Scans(LocalDatastore):
 
     def remove_label(self, label_id: str, label_tag: str) -> None:
         self.require(label_id)
-        if label_tag not in (tags := self.get_labels_by_image_id(label_id)):
+        tags = self.get_labels_by_image_id(label_id)
+        if label_tag not in tags:
             raise InputError(
                 f"{label_id} has no label tagged {label_tag!r}. It has: {some([*tags]) or 'none'}."
             )
@@ -128,7 +125,8 @@ class Scans(LocalDatastore):
             raise InputError(f"A tag is made of letters, digits, - and _, unlike {label_tag!r}.")
         if label_tag != FINAL:  # such as the maps that batch inference keeps
             return super().save_label(image_id, label_filename, label_tag, label_info)
-        if label_filename.endswith(MASKS) and isinstance(segments := label_info.get("label_info"), list):
+        segments = label_info.get("label_info")
+        if label_filename.endswith(MASKS) and isinstance(segments, list):
             label = segment_label(self.workspace.target, segments)
         else:
             label = self._read_label(label_filename)

@@ -93,20 +93,23 @@ def _check(request: Request, given: dict[str, Any]) -> None:
     for key, kinds in KINDS.items():
         if key in given and not isinstance(given[key], kinds):
             raise InputError(f"{key} must be {_WORDS[kinds[0]]}, not {given[key]!r}.")
-    app, query = app_instance(), request.query_params
-    info, model = app.info(), given.get("model", name.rpartition("/")[2])
+    app = app_instance()
+    info = app.info()
+    model = given.get("model", name.rpartition("/")[2])
+    output = request.query_params.get("output")
+    session = request.query_params.get("session_id")
     if route in ("infer", "batch"):
         _require("model", model, info["models"])
         # A model gives a file only if it explains, and never DICOM.
-        if (output := query.get("output")) == "dicom_seg" or (model, output) == ("classify", "image"):
+        if output == "dicom_seg" or (model, output) == ("classify", "image"):
             raise InputError(f"{model} has no {output} output. Leave out output={output}.")
-        if (session := query.get("session_id")) and not app.sessions().get_session(session):
+        if session and not app.sessions().get_session(session):
             raise HTTPException(404, f"There is no session {session!r}. It may have expired: upload again.")
     elif route == "train":
         _require("trainer", model or training.NAME, info["trainers"])
         # Without a name, each trainer's settings stand under its own.
-        own = {} if name else _object(training.NAME, json.dumps(given.get(training.NAME) or {}))
-        training.FineTune(app.workspace).chosen(own | given)
+        nested = {} if name else _object(training.NAME, json.dumps(given.get(training.NAME) or {}))
+        training.FineTune(app.workspace).chosen(nested | given)
     elif route == "activelearning":
         _require("strategy", given.get("strategy") or name, info["strategies"])
     elif route == "scoring" and name:

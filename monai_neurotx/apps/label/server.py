@@ -75,7 +75,8 @@ def _run(workspace: Workspace, listener: socket.socket, url: str) -> None:
 
 def _warm_up(app: Any, url: str) -> None:
     """Preprocess and score every scan now, since a slow request would hold up all the others."""
-    datastore, model = app.datastore(), app.served()
+    datastore = app.datastore()
+    model = app.served()
     ids = datastore.list_images()
     for outcome in model.survey([datastore.scan(image_id) for image_id in ids]):
         if isinstance(outcome, str):

@@ -6,6 +6,7 @@ It lists only segmentation and detection models. A mask fills the segments that 
 
 import math
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import nibabel as nib
@@ -19,6 +20,7 @@ from monai_neurotx.utils.errors import InputError
 from monai_neurotx.utils.files import write_json
 
 SHARE = 0.25
+_NOTES = {"synthetic": "model of synthetic data", "unusual": "unlike the training scans"}
 # Slicer knows a markups file by this text. Nothing is fetched.
 SCHEMA = (
     "https://raw.githubusercontent.com/slicer/slicer/master/Modules/Loadable/Markups/Resources/Schema/"
@@ -42,7 +44,7 @@ class _ForSlicer(Explain):
         path, result = self.explain(request)
         image = nib.Nifti1Image.from_filename(path)
         values = image.get_fdata(dtype=np.float32)
-        path.unlink()
+        Path(path).unlink()
         return values, image.affine, result
 
 
@@ -63,7 +65,8 @@ class SalientRegion(_ForSlicer):
         segments = [name for name in self.labels if name != "background"]  # the plug-in passes over this one
         name = result.get("class", self.workspace.target.column)
         mask = strongest(saliency, share) * np.uint8(segments.index(name) + 1 if name in segments else 0)
-        write_volume(mask, affine, path := answer_file("salient_region", ".nii.gz"))
+        path = answer_file("salient_region", ".nii.gz")
+        write_volume(mask, affine, path)
         return str(path), result | {"share": share}
 
 
@@ -82,11 +85,10 @@ class PredictionPoint(_ForSlicer):
         return str(path), result
 
     def _caption(self, result: dict[str, Any]) -> str:
-        value, column = result["prediction"], self.workspace.target.column
+        value = result["prediction"]
         shown = f"{value} (p = {result['probabilities'][value]:.2f})" if "class" in result else f"{value:.4g}"
         if "low" in result:
             shown += f" (90%: {result['low']:.4g} to {result['high']:.4g})"
-        notes = (["model of synthetic data"] if result["synthetic"] else []) + [
-            f"QC: {f}" for f in result["qc_flags"]
-        ]
-        return "; ".join([f"Predicted {column}: {shown}", *notes])
+        notes = [note for key, note in _NOTES.items() if result[key]]
+        flags = [f"QC: {flag}" for flag in result["qc_flags"]]
+        return "; ".join([f"Predicted {self.workspace.target.column}: {shown}", *notes, *flags])

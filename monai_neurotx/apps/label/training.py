@@ -10,13 +10,13 @@ from monai_neurotx.api.jobs import train
 from monai_neurotx.apps.label.datastore import Scans
 from monai_neurotx.apps.label.model import prepare_scans
 from monai_neurotx.apps.label.workspace import Workspace
-from monai_neurotx.data.checks.relatives import twins
-from monai_neurotx.data.study.cohort import Scan
+from monai_neurotx.data.checks.relatives import assign_groups, twins
+from monai_neurotx.data.study.cohort import Cohort, Scan
 from monai_neurotx.data.study.splits import HELD_SHARE, SPLITS, split_participants
 from monai_neurotx.io.tables import write_table
 from monai_neurotx.networks.presets import PRESETS
 from monai_neurotx.runs.seen_participants import UNSEEN
-from monai_neurotx.utils.errors import InputError, refuse, unknown_name
+from monai_neurotx.utils.errors import InputError, refuse, some, unknown_name
 from monai_neurotx.utils.files import read_json
 from monai_neurotx.utils.settings import convert
 
@@ -46,8 +46,8 @@ class FineTune(TrainTask):
 
     def chosen(self, request: dict[str, Any]) -> dict[str, Any]:
         """The settings that a request asks for. 3D Slicer sends a field that was left empty as ""."""
-        unknown = [name for name in request if name not in (*self.config(), *_FROM_MONAI_LABEL)]
-        refuse([unknown_name("setting", name, self.config()) for name in unknown], "Unknown settings")
+        unknown = [name for name in request if name not in (*ADJUSTABLE, *_FROM_MONAI_LABEL)]
+        refuse([unknown_name("setting", name, ADJUSTABLE) for name in unknown], "Unknown settings")
         given = {name: value for name, value in request.items() if value != ""}
         return {name: convert(name, given.get(name, value)) for name, value in self.config().items()}
 
@@ -60,11 +60,16 @@ class FineTune(TrainTask):
         tables = self._write_tables(scans, test, chosen["seed"] or 0, folder / "labels")
         settings: Any = self._inherited() | chosen | tables | {"output_dir": folder}
         train(self.workspace.source.bundle, **settings)
-        return self.stats()
+        # A client may send the same request for any model.
+        unused = [name for name in ADJUSTABLE if name in request and name not in chosen]
+        if unused:
+            print(f"This model is fitted in one step, so it had no use for {some(unused)}.", flush=True)
+        return self.stats() | {"unused_settings": unused}
 
     def plan(self, datastore: Scans) -> tuple[list[Scan], set[str], list[str]]:
         """The usable labelled scans, the participants to test on, and why other scans cannot be used."""
-        source, target = self.workspace.source, self.workspace.target
+        source = self.workspace.source
+        target = self.workspace.target
         if source.record.folds:
             raise InputError(f"{source.path} is an ensemble, which cannot be trained. Serve one fold's run.")
         scans = [datastore.scan(image_id) for image_id in sorted(datastore.get_labeled_images())]
@@ -72,11 +77,13 @@ class FineTune(TrainTask):
         for first, *others in twins(scans):
             failures |= {scan.source: f"{scan.source} is a copy of {first.source}." for scan in others}
         scans = [scan for scan in scans if scan.source not in failures]
+        assign_groups(Cohort(self.workspace.dataset_dir, scans=scans), None)  # as the training will
         known = zip(scans, source.splits_of(scans, self.workspace.dataset_dir), strict=True)
-        learnt = {scan.key for scan, split in known if split not in UNSEEN}
-        labels = {scan.key: scan.label if target.classes else target.column for scan in reversed(scans)}
+        learnt = {s.group or s.key for s, split in known if split not in UNSEEN}
+        labels = {s.group or s.key: s.label if target.classes else target.column for s in reversed(scans)}
         who, fewest = ("Each class", len(SPLITS)) if target.classes else ("Regression", FEWEST_NUMBERS)
-        problems, test = [], set()
+        problems = []
+        test = set()
         for name in self.workspace.label_names:
             members = [key for key, label in labels.items() if label == name]
             # In an order that further labels do not disturb, so the test split changes little.
@@ -95,7 +102,7 @@ class FineTune(TrainTask):
         if not (target.classes or problems) and len(set(target.values(s.label for s in scans))) == 1:
             problems.append(f"Every {target.column} is {scans[0].label}. Label scans with other values.")
         refuse(problems, "Cannot train yet")
-        return scans, test, list(failures.values())
+        return scans, {s.key for s in scans if (s.group or s.key) in test}, list(failures.values())
 
     def _write_tables(self, scans: list[Scan], test: set[str], seed: int, folder: Path) -> dict[str, Path]:
         target = self.workspace.target
@@ -112,7 +119,8 @@ class FineTune(TrainTask):
 
     def _inherited(self) -> dict[str, Any]:
         """The settings that keep the given run's target and preprocessing."""
-        workspace, trained = self.workspace, self.workspace.source.record.settings
+        workspace = self.workspace
+        trained = workspace.source.record.settings
         anew = not PRESETS[trained["model"]].recipe.epochs  # ridge regression has no weights to start from
         model = {name: trained[name] for name in ("model", "backbone") if trained.get(name)}
         return {
@@ -123,7 +131,7 @@ class FineTune(TrainTask):
             "positive_class": workspace.target.positive,
             **{
                 name: getattr(workspace.settings, name)
-                for name in ("cache_dir", "device", "workers", "features")
+                for name in ("cache_dir", "device", "workers", "features", "allow")
             },
             **{name: trained[name] for name in ("optimizer", "weight_decay", "augment")},
             **workspace.modality.as_settings(),

@@ -8,19 +8,20 @@ from typing import Any
 
 from monai_neurotx.bundle.cohorts import open_cohort
 from monai_neurotx.bundle.features import check_features
-from monai_neurotx.data.layouts.discovery import stem
+from monai_neurotx.data.layouts.names import stem
 from monai_neurotx.data.phenotypes.target import label_scans
-from monai_neurotx.data.study.cohort import Cohort
+from monai_neurotx.data.study.cohort import Cohort, Scan
 from monai_neurotx.modalities import modality_of
 from monai_neurotx.runs.locating import is_borrowed, located
 from monai_neurotx.runs.run import Run
-from monai_neurotx.utils.errors import InputError, refuse
+from monai_neurotx.utils.errors import InputError
 from monai_neurotx.utils.files import file_digest, read_versioned, safe_name, write_json, write_text
 from monai_neurotx.utils.settings import Settings, convert
 
 FORMAT_VERSION = 1
 INDEX = "neurotx_label.json"
-PLACEHOLDER, LABEL = ".scan", ".label"
+PLACEHOLDER = ".scan"
+LABEL = ".label"
 
 
 class Workspace:
@@ -44,8 +45,8 @@ class Workspace:
         self.label_names = list(self.target.classes or [self.target.column])
         self.dataset_dir: Path = convert("dataset_dir", texts["dataset_dir"]).resolve()
         beside = self.source.path
-        if is_borrowed(name := str(texts["bundle_root"]), given["bundle_root"]):
-            beside = Path("runs", safe_name(Path(name).name.partition("@")[0]))
+        if is_borrowed(texts["bundle_root"], given["bundle_root"]):
+            beside = Path("runs", safe_name(Path(texts["bundle_root"]).name.partition("@")[0]))
         self.folder: Path = (settings.output_dir or Path(f"{beside}_label")).resolve()
         # The processes that the server starts must find this very run and folder.
         self.texts = {**texts, "bundle_root": str(self.source.path), "output_dir": str(self.folder)}
@@ -62,6 +63,11 @@ class Workspace:
         """
         return read_versioned(self.folder / INDEX, FORMAT_VERSION)
 
+    def listed(self) -> dict[str, Scan]:
+        """The scans of `dataset_dir`, by their ids."""
+        entries = self.index()["scans"].items()
+        return {name: Scan(each["participant_id"], self.dataset_dir / each["file"]) for name, each in entries}
+
     def take_stock(self) -> None:
         """Give each scan in `dataset_dir` an id that it keeps, and any label that the table has for it."""
         weights = file_digest(self.source.path / "models" / "model.pt")
@@ -69,7 +75,8 @@ class Workspace:
         ids = {entry["file"]: image_id for image_id, entry in known.items()}
         uploads = [path.name.partition(".")[0] for path in self.datastore.glob("images/*")]
         taken = {image_id.casefold() for image_id in (*known, *uploads)}  # some file systems ignore case
-        cohort, present = self._read_cohort(), {}
+        cohort = self._read_cohort()
+        present = {}
         for scan in cohort.scans:
             file = self._relative(scan.source)
             name = safe_name(stem(scan.source).replace(".", "_"))
@@ -98,7 +105,8 @@ class Workspace:
 
     def _follow_table(self, image_id: str, entry: dict[str, str], table: str, label: str | None) -> None:
         """Take over only what has changed in the table, so that a deleted label does not come back."""
-        earlier, path = entry.get("label"), self.datastore / "labels" / "final" / f"{image_id}{LABEL}"
+        earlier = entry.get("label")
+        path = self.datastore / "labels" / "final" / f"{image_id}{LABEL}"
         if label is None and entry.get("table") != table:  # only the table that gave a label withdraws it
             return
         if label != earlier and (not path.exists() or path.read_bytes() == (earlier or "").encode()):
@@ -120,18 +128,21 @@ class Workspace:
         if index["weights"] != weights:
             raise InputError(f"{self.folder} belongs to another run. Choose another output_dir.")
         # A folder that is gone has been moved. One that is still there is another cohort.
-        if (earlier := Path(index["dataset_dir"])) != self.dataset_dir and earlier.exists():
+        earlier = Path(index["dataset_dir"])
+        if earlier != self.dataset_dir and earlier.exists():
             raise InputError(f"{self.folder} holds the labels of {earlier}. Choose another output_dir.")
         return index["scans"]
 
     def _read_cohort(self) -> Cohort:
         if self.dataset_dir.is_file():
             raise InputError(f"{self.dataset_dir} is a file. Set dataset_dir to the folder of scans.")
-        root, table = self.dataset_dir, self.settings.participants
-        cohort = open_cohort(self.settings, self.modality, root, table, unlisted=True, run=self.source)
+        table = self.settings.participants
+        cohort = open_cohort(
+            self.settings, self.modality, self.dataset_dir, table, unlisted=True, run=self.source
+        )
         print("\n".join(cohort.describe()))
         self.modality.check_setup(cohort)
-        refuse(cohort.problems, f"Cannot use the cohort in {self.dataset_dir}")
+        cohort.stop_at_problems(f"Cannot use the cohort in {self.dataset_dir}")
         label_scans(cohort, self.target, required=False, used=True)
         for problem in cohort.problems:
             print(f"Some scans get no label from the table: {problem}")
