@@ -59,6 +59,11 @@ class Views:
         """Makes a network's input look as if from another scanner."""
         return None
 
+    @staticmethod
+    def places(run: Run, scan: Scan) -> Any:
+        """What has a local measure in scans like this one, as `volumes.places.Places` has, or None."""
+        return None
+
     def fingerprint(self, image: Tensor) -> np.ndarray:
         """Numbers in which a network's input from another site would differ, as many for every scan."""
         return image.flatten().numpy()

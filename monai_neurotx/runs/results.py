@@ -17,7 +17,9 @@ from monai_neurotx.runs.run import Run
 from monai_neurotx.utils.files import write_json
 
 CHANGES = "change.tsv"
-RESULTS = ("predictions.tsv", CHANGES, "scores.json", "report.html", "metrics.json")
+LOCAL = "local.tsv"
+LOCAL_TESTS = "local_tests.tsv"
+RESULTS = ("predictions.tsv", CHANGES, LOCAL, LOCAL_TESTS, "scores.json", "report.html", "metrics.json")
 FOR_PAPERS = ("methods.md", "demographics.tsv", "demographics_by_split.tsv", "figures")
 EDITABLE = ("methods.md", "demographics.tsv", "docs/README.md")  # which users finish by hand
 

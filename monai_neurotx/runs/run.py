@@ -31,6 +31,7 @@ WEIGHTS = "models/model.pt"
 FEATURES = "models/features.npz"
 ERRORS = "models/errors.npz"
 PROFILE = "models/profile.npz"
+NORMS = "models/norms.npz"  # a brain's places, and the tissue that is usual in each
 BASELINES = "models/baselines.npz"
 SALIENCY = "models/saliency.npz"  # the sums behind a run's figure, for cross-validation to pool
 TABLE = "participants.tsv"  # kept only if the table was given as a DataFrame

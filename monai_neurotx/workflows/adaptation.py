@@ -32,13 +32,14 @@ from monai_neurotx.runs.inputs import input_folder, input_runs
 from monai_neurotx.runs.model import restore_model, table_model
 from monai_neurotx.runs.output import OutputFolder
 from monai_neurotx.runs.results import harmonisation
-from monai_neurotx.runs.run import BASELINES, ERRORS, PROFILE, Run
+from monai_neurotx.runs.run import BASELINES, ERRORS, NORMS, PROFILE, Run
 from monai_neurotx.runs.seen_participants import seen_as
 from monai_neurotx.utils.arrays import Arrays
 from monai_neurotx.utils.errors import InputError, refuse, some
 from monai_neurotx.utils.settings import Settings
 from monai_neurotx.views.subjects import Subjects
 from monai_neurotx.workflows.steps.harmonising import new_site_subjects
+from monai_neurotx.workflows.steps.local import adapted_norms
 from monai_neurotx.workflows.steps.shift_detection import fingerprints, notice
 
 
@@ -106,6 +107,7 @@ def _adapt(
     scores = Scores(target, [describe(scan) for scan in subjects.scans], outputs)
     arrays = {
         BASELINES: correct_baselines(modality.baselines, baselines, model, subjects, site),
+        NORMS: {} if source.record.inputs else adapted_norms(source, subjects.scans, scores),
         ERRORS: _site_errors(site, scores),
         PROFILE: {} if source.record.inputs else fit_profile(found),
         adapted.TRAINING_PROFILE: trained,

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from monai_neurotx.reporting.inference_report import range_warnings
 from monai_neurotx.runs import results
 from monai_neurotx.runs.output import OutputFolder, check_replaceable
 from monai_neurotx.utils.errors import InputError, some
+from monai_neurotx.workflows.steps.local import applied_local
 from monai_neurotx.workflows.steps.publishing import Publication
 from monai_neurotx.workflows.steps.scoring import (
     evaluator_metrics,
@@ -64,7 +66,10 @@ def run_evaluation(config: Config, cohort: AppliedCohort, output: OutputFolder) 
                 "Settings of evaluate.json": settings.own(),
                 "Settings of train.json": run.record.settings,
             }
-            publication = Publication(run, cohort.modality, cohort.opened.cohort, covariates, {}, tables)
+            local = partial(applied_local, run, cohort.opened.cohort, scores, folder, found, covariates)
+            publication = Publication(
+                run, cohort.modality, cohort.opened.cohort, covariates, {}, tables, local
+            )
             publication.write(
                 folder, scores, summary, group_saliency(run, network, subjects, scores), run.metrics
             )

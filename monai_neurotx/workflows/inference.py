@@ -19,10 +19,11 @@ from monai_neurotx.reporting.inference_report import range_warnings, write_infer
 from monai_neurotx.reporting.inputs import reliability_lines
 from monai_neurotx.runs.inputs import scanned_inputs
 from monai_neurotx.runs.output import OutputFolder, check_replaceable
-from monai_neurotx.runs.results import CHANGES, about, harmonisation, write_changes
+from monai_neurotx.runs.results import CHANGES, LOCAL, about, harmonisation, write_changes
 from monai_neurotx.runs.run import Run
 from monai_neurotx.utils.errors import InputError, some
 from monai_neurotx.views.subjects import Subjects
+from monai_neurotx.workflows.steps.local import Local, applied_local
 from monai_neurotx.workflows.steps.scoring import model_outputs, scores_of
 from monai_neurotx.workflows.steps.shift_detection import notice
 
@@ -54,7 +55,8 @@ def write_predictions(config: Config, cohort: AppliedCohort, folder: Path, repor
         for line in [*notes, *warnings]:
             say(line)
         if report:
-            _write_report(cohort, scores, subjects, warnings, notes, folder)
+            local = applied_local(run, cohort.opened.cohort, scores, folder, found)
+            _write_report(cohort, scores, subjects, warnings, notes, folder, local)
 
     on_main(write)
 
@@ -76,6 +78,7 @@ def _write_report(
     warnings: list[str],
     notes: list[str],
     folder: Path,
+    local: Local,
 ) -> None:
     opened, failures, seen = cohort.opened
 
@@ -87,7 +90,9 @@ def _write_report(
     failed += [{"participant_id": s.participant, "reason": s.withheld} for s in cohort.scans if s.withheld]
     learnt = [f"The model learnt from {some(seen)}, whose predictions flatter it."] if seen else []
     warnings, notes = [*warnings, *opened.warnings], [*notes, *learnt, *opened.exclusions()]
-    write_inference_report(folder / REPORT, cohort.run, scores, pictures, failed, warnings, notes)
+    write_inference_report(
+        folder / REPORT, cohort.run, scores, pictures, failed, warnings, notes, local=local
+    )
 
 
 def run_inference(config: Config, cohort: AppliedCohort, output: OutputFolder) -> Path:
@@ -100,7 +105,7 @@ def run_inference(config: Config, cohort: AppliedCohort, output: OutputFolder) -
     """
     join(config.settings.device)
     with output.claim(
-        lambda path: check_replaceable(path, [PREDICTIONS, REPORT, CHANGES], config.settings.overwrite)
+        lambda path: check_replaceable(path, [PREDICTIONS, REPORT, CHANGES, LOCAL], config.settings.overwrite)
     ) as folder:
         write_predictions(config, cohort, folder, report=True)
     cohort.say_done("The predictions", f"are in {folder / PREDICTIONS}")

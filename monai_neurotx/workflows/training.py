@@ -1,5 +1,6 @@
 """The job behind `train.json`: from a checked cohort to a finished run."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,7 @@ from monai_neurotx.utils.files import PARTIAL
 from monai_neurotx.workflows.steps.advice import advice
 from monai_neurotx.workflows.steps.fitting import Fitted, fit_fold
 from monai_neurotx.workflows.steps.harmonising import held_out_sites, note_sites
+from monai_neurotx.workflows.steps.local import study_local
 from monai_neurotx.workflows.steps.permutations import FOLDER, Permutations
 from monai_neurotx.workflows.steps.preflight import check_training
 from monai_neurotx.workflows.steps.publishing import Publication
@@ -194,7 +196,8 @@ def _publish(run: Run, cohort: TrainingCohort, scores: Scores, summary: dict[str
     settings = {
         "Settings of train.json": run.record.settings | {"permutations": cohort.settings.permutations}
     }
-    publication = Publication(run, study.modality, study.cohort, study.covariates, splits, settings)
+    local = partial(study_local, study, {cohort.fold: run}, run.path)
+    publication = Publication(run, study.modality, study.cohort, study.covariates, splits, settings, local)
     with keeping_edits(run.path, *results.EDITABLE):
         write_model_card(run, summary, study.modality.describe(cohort.shape))
         publication.write(run.path, scores, summary, run.arrays(SALIENCY), summary)

@@ -32,7 +32,6 @@ def test_a_header_gives_names_and_schaefers_give_networks():
     header = "7Networks_LH_Vis_1\t7Networks_LH_Default_PFC_1\t7Networks_RH_Vis_1\tThalamus"
     regions = Regions.from_series(4, header, None)
     assert (regions.blocks, regions.order) == ([("Vis", 2), ("Default", 1), ("other", 1)], [0, 2, 1, 3])
-    assert regions.by_network(np.arange(16).reshape(4, 4))[1].tolist() == [8, 10, 9, 11]
 
 
 @pytest.mark.parametrize("with_atlas", [False, True])

@@ -33,7 +33,7 @@ from monai_neurotx.modalities.series.atlas_names import (
 from monai_neurotx.modalities.series.discovery import find_series
 from monai_neurotx.modalities.series.export import write_series
 from monai_neurotx.modalities.series.methods import methods
-from monai_neurotx.modalities.series.regions import check_labels, keep_labels
+from monai_neurotx.modalities.series.regions import Connections, check_labels, keep_labels
 from monai_neurotx.modalities.series.supply import carpet, supply
 from monai_neurotx.modalities.series.wiring import WIRING
 from monai_neurotx.runs.run import Run
@@ -70,6 +70,7 @@ class Series(Modality):
     group_saliency = staticmethod(saliency.group_saliency)
     pattern_values = staticmethod(saliency.pattern_values)
     maps = saliency.SeriesMaps
+    places = staticmethod(Connections)
     fingerprint = staticmethod(sites.fingerprint)
     alignment = staticmethod(sites.alignment)
 

@@ -13,8 +13,10 @@ from scipy import ndimage
 from scipy.stats import rankdata
 
 from monai_neurotx.data.atlases import LABELS, Label, labels_beside, read_labels
+from monai_neurotx.data.study.cohort import Scan
 from monai_neurotx.engines.distributed import say
 from monai_neurotx.runs.run import Run
+from monai_neurotx.transforms.loading import LoadTimeSeries
 from monai_neurotx.transforms.series_extraction import load_atlas
 from monai_neurotx.utils.errors import InputError, some
 from monai_neurotx.utils.files import copy_file
@@ -138,12 +140,6 @@ class Regions:
             return sorted(indices, key=lambda index: (_side(self.places[index][0]), self.places[index][1]))
         return list(indices)
 
-    def by_network(self, matrix: np.ndarray) -> np.ndarray:
-        return matrix[np.ix_(self.order, self.order)]
-
-    def centres(self, atlas: Path) -> np.ndarray:
-        return np.array(self.places)
-
     def ranking(self, columns: Mapping[str, Any], values: np.ndarray, folds: Any) -> list[dict[str, Any]]:
         """The rows of `regions.tsv` with these `columns`, by falling `values`. `folds` has each fold's."""
         table = {"atlas_label": self.labels, "name": self.names, "network": self.networks}
@@ -169,6 +165,28 @@ def regions_of(run: Run, atlas: Path | None = None, table: Path | None = None) -
     atlas = atlas or run.atlas
     regions = Regions.from_series(run.record.shape[0], run.record.facts.get("region_names", ""), atlas)
     return regions.named(table, atlas, run.path / "configs" / LABELS)
+
+
+class Connections:
+    """The places of a series: each pair of regions."""
+
+    arrays = None  # a run keeps nothing of them
+
+    def __init__(self, run: Run, scan: Scan) -> None:
+        regions = regions_of(run)
+        titles = [regions.title(index) for index in range(regions.count)]
+        self.pairs = np.tri(regions.count, k=-1, dtype=bool)
+        self.names = np.array([f"{titles[b]} with {titles[a]}" for a, b in np.argwhere(self.pairs)], object)
+
+    def measure(self, scan: Scan) -> np.ndarray:
+        """Pearson's correlations, and NaN for those of an empty region."""
+        with np.errstate(invalid="ignore", divide="ignore"):
+            return np.corrcoef(LoadTimeSeries()(scan.image or scan.source).numpy())[self.pairs]
+
+    def spread_out(self, values: np.ndarray) -> np.ndarray:
+        matrix = np.zeros(self.pairs.shape, values.dtype)
+        matrix[self.pairs] = values
+        return matrix + matrix.T
 
 
 def keep_labels(table: Path | None, atlas: Path | None, folder: Path) -> None:

@@ -25,6 +25,7 @@ from monai_neurotx.modalities.volumes import saliency
 from monai_neurotx.modalities.volumes.discovery import check_contrast_agent, find_volumes
 from monai_neurotx.modalities.volumes.identity import identify, sketch_volume
 from monai_neurotx.modalities.volumes.methods import methods
+from monai_neurotx.modalities.volumes.places import check_atlas, places_of
 from monai_neurotx.modalities.volumes.review import add_measures, review
 from monai_neurotx.modalities.volumes.supply import middle_slices, supply
 from monai_neurotx.modalities.volumes.wiring import WIRING
@@ -63,6 +64,7 @@ class Volumes(Modality):
     supply = staticmethod(supply)
     draw_input = staticmethod(middle_slices)
     explainer = saliency.VolumeExplainer
+    places = staticmethod(places_of)
     survey = staticmethod(find_volumes)
     remember = staticmethod(saliency.save_reference)
     group_saliency = staticmethod(saliency.group_saliency)
@@ -71,6 +73,7 @@ class Volumes(Modality):
 
     @classmethod
     def from_settings(cls, settings: Settings, dataset: PreparedDataset | None) -> Self:
+        check_atlas(settings)
         if settings.preprocess == "none":
             return cls(None)
         if dataset:

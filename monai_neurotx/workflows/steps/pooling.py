@@ -1,6 +1,7 @@
 """The results of a cross-validation, from its finished folds."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
@@ -18,6 +19,7 @@ from monai_neurotx.runs.ensemble import write_ensemble
 from monai_neurotx.runs.output import keeping_edits
 from monai_neurotx.runs.run import SALIENCY, Run
 from monai_neurotx.utils.files import read_json
+from monai_neurotx.workflows.steps.local import study_local
 from monai_neurotx.workflows.steps.permutations import Permutations
 from monai_neurotx.workflows.steps.publishing import Publication
 
@@ -57,7 +59,8 @@ def write_pooled(
     write_ensemble(runs, folder, scores)
     say("\nAll folds")
     tables = {"Settings of crossval.json": run.record.settings | whole}
-    publication = Publication(run, study.modality, study.cohort, study.covariates, splits, tables)
+    local = partial(study_local, study, dict(zip(folders, runs, strict=True)), folder)
+    publication = Publication(run, study.modality, study.cohort, study.covariates, splits, tables, local)
     with keeping_edits(folder, *results.EDITABLE):
         publication.write(folder, scores, summary, total, summary)
 

@@ -1,6 +1,6 @@
 """Writing all that a scored job hands over: the report, the files for a paper, and the results."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from monai_neurotx.reporting.tuning import searches_in, shown_settings, tuned_by
 from monai_neurotx.runs import results
 from monai_neurotx.runs.run import Run
 from monai_neurotx.utils.arrays import Arrays
+from monai_neurotx.workflows.steps.local import Local
 from monai_neurotx.workflows.steps.tuning.proposals import rounds_of
 
 
@@ -33,6 +34,7 @@ class Publication:
     covariates: Covariates
     splits: Mapping[str, Sequence[Scan]]
     settings: Mapping[str, Mapping[str, Any]]
+    write_local: Callable[[], Local]
 
     def write(
         self,
@@ -48,6 +50,8 @@ class Publication:
         searches, tuned = searches_in(trained), tuned_by_fold(trained)
         # Drawing takes longer than fitting a linear model, and the pooled report shows all folds.
         is_fold = folder.parent.name == "folds" and run.record.settings.get("fold") is not None
+        local = Local() if is_fold else self.write_local()
+        saliency = saliency and saliency | local.marked
         charts.clear()
         caption = None
         if not is_fold:
@@ -67,6 +71,7 @@ class Publication:
             augmented=is_augmented(run),
             searches=searches,
             tuned=tuned,
+            local=local,
         )
         columns = self.covariates.with_usual(cohort, run.target.column)
         write_table(folder / "demographics.tsv", table_one(cohort, run, columns))
@@ -85,6 +90,7 @@ class Publication:
             searches=searches,
             shown_settings=shown_settings,
             rounds_of=rounds_of,
+            local=local,
         )
         results.write_results(folder, scores, summary)
         print("\n".join([*headline(summary), f"Results are in {folder}"]), flush=True)
