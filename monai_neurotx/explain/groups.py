@@ -46,5 +46,7 @@ def agreement(maps: Mapping[str, np.ndarray]) -> dict[str, float | None]:
 
 def agreements(maps: Mapping[str, Mapping[str, np.ndarray]]) -> dict[str, dict[str, float | None]]:
     """The `agreement` of each kind of vector that all of these folds or models have."""
-    kinds = [kind for kind in next(iter(maps.values()), ()) if all(kind in own for own in maps.values())]
-    return {kind: agreement({name: own[kind] for name, own in maps.items()}) for kind in kinds}
+    kinds = [
+        kind for kind in next(iter(maps.values()), ()) if all(kind in vectors for vectors in maps.values())
+    ]
+    return {kind: agreement({name: vectors[kind] for name, vectors in maps.items()}) for kind in kinds}

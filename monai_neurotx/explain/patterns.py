@@ -39,7 +39,8 @@ def scans_in(sums: Mapping[str, np.ndarray]) -> int:
 
 def pattern_of(sums: Mapping[str, np.ndarray]) -> np.ndarray | None:
     """`(outputs, ...)`: the change in the input for one standard deviation of each output."""
-    if (count := scans_in(sums)) < FEWEST_SCANS:
+    count = scans_in(sums)
+    if count < FEWEST_SCANS:
         return None
     x, y, yy, xy = (sums[PREFIX + name] / count for name in ("x", "y", "yy", "xy"))
     spread = np.sqrt((yy - y**2).clip(min=0))

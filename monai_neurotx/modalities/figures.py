@@ -2,7 +2,7 @@
 
 import io
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -32,7 +32,6 @@ class Maps(ABC):
     change: ClassVar[str]  # what a positive value stands for, as in "brighter"
     measure: ClassVar[str]  # what a pattern is drawn in
     overall: ClassVar[str]  # the saliency job's name for the figure of all scans
-    signed: ClassVar[str]  # the name of the signed saliency among the `vectors`
 
     def __init__(self, run: Run) -> None:
         self.run = run
@@ -44,6 +43,10 @@ class Maps(ABC):
     @abstractmethod
     def flat(self, values: np.ndarray) -> np.ndarray:
         """One map or several as a vector to correlate between folds."""
+
+    @abstractmethod
+    def comparable(self, sums: Arrays) -> Arrays:
+        """Ways to compare saliency between folds, by name. The last is the map that is drawn."""
 
     @abstractmethod
     def draw(self, path: Path, title: str, values: np.ndarray, scale: Scale, marked: Any = None) -> None: ...
@@ -72,13 +75,19 @@ class Maps(ABC):
         return unsigned._replace(above=f"{self.change}: {above}", below=f"{self.change}: {below}")
 
     def vectors(self, sums: Arrays) -> Arrays:
-        """The signed maps by name."""
-        (values, is_signed), pattern = self.saliency(sums), pattern_of(sums)
-        found = {self.signed: values if is_signed else None, "pattern": pattern}
-        return {name: self.flat(values) for name, values in found.items() if values is not None}
+        """The saliency and the pattern as vectors to correlate between folds, by name."""
+        pattern = pattern_of(sums)
+        return self.comparable(sums) | ({} if pattern is None else {"pattern": self.flat(pattern)})
 
-    def draw_all(self, sums: Arrays, file: Callable[[str], Path], remark: str, agreement: Summary) -> Arrays:
-        """Draw the saliency and each pattern into the `file` of its name, and return these maps.
+    def patterns(self, sums: Arrays) -> Iterator[tuple[str, str | None, np.ndarray]]:
+        """The name, the class among several, and the values of each pattern. Too few scans give none."""
+        found = pattern_of(sums)
+        classes = self.run.target.classes if self.run.target.outputs > 2 else [None]
+        for towards, pattern in zip(classes, () if found is None else found, strict=False):
+            yield f"pattern_{safe_name(towards)}" if towards else "pattern", towards, pattern
+
+    def draw_all(self, sums: Arrays, file: Callable[[str], Path], remark: str, agreement: Summary) -> None:
+        """Draw the saliency and each pattern into the `file` of its name.
 
         `remark` ends each title, and `agreement` is that between folds, for each of the `vectors`.
         """
@@ -88,19 +97,14 @@ class Maps(ABC):
             return self.title(text + remark + ("" if found is None else f". Folds agree at r = {found:.2f}"))
 
         total, is_signed = self.saliency(sums)
-        title = titled(f"saliency over {sums['count']} scans", self.signed)
+        title = titled(f"saliency over {sums['count']} scans", list(self.comparable(sums))[-1])
         self.draw(file("saliency"), title, scaled(total), self.scale() if is_signed else SHARE)
-        maps, patterns = {"saliency": total / sums["count"]}, pattern_of(sums)
         whose = "the linear part's" if sums.get(OF_LINEAR_PART, 0) else "the model's"
         title = titled(f"Haufe pattern of {whose} output, over {scans_in(sums)} scans", "pattern")
         title += ". Black marks a significant association with the target" if "marked" in sums else ""
-        classes = self.run.target.classes if self.run.target.outputs > 2 else [None]
-        for towards, pattern in zip(classes, () if patterns is None else patterns, strict=False):
-            name = f"pattern_{safe_name(towards)}" if towards else "pattern"
+        for name, towards, pattern in self.patterns(sums):
             scale = self.scale(Scale(f"{self.measure} for one SD of the output", lowest=0.25), towards)
             self.draw(file(name), title, pattern, scale, sums.get("marked"))
-            maps[name] = pattern.astype(np.float32)
-        return maps
 
 
 def pattern_sums(
@@ -143,39 +147,25 @@ class Explainer(ABC):
         """Write files whose paths begin with `stem`. Return their names, and the scan's part of its group."""
 
     @abstractmethod
-    def comparable(self, total: np.ndarray) -> Arrays:
-        """A sum of `saliency` as vectors to correlate between folds, under the names of their entries."""
+    def summarise(
+        self, groups: dict[str, Group], everyone: Group, folds: Arrays, example: Scan, folder: Path
+    ) -> None:
+        """Write the groups' files, and rank the regions. `folds` has each fold's sum of `saliency`."""
 
-    @abstractmethod
-    def summarise(self, groups: dict[str, Group], folds: Arrays, example: Scan, folder: Path) -> None:
-        """Write the groups' files. `folds` has each fold's sum of `saliency`."""
-
-    @abstractmethod
     def totals(self, group: Group) -> Arrays:
         """Its sums as `Maps` takes them."""
+        return group.sums | {"total": group.sums["saliency"], "count": np.array(group.count)}
 
-    def show_overall(
-        self,
-        everyone: Group,
-        folds: Arrays,
-        example: Scan,
-        folder: Path,
-        shuffled: bool,
-        agreement: Summary | None = None,
-    ) -> Arrays:
-        """Write and return the maps of all scans together, or those of a model of `shuffled` labels."""
-        prefix, remark = ("shuffled_", ", with shuffled labels") if shuffled else ("", "")
+    def show_overall(self, everyone: Group, folder: Path, agreement: Summary, prefix: str = "") -> None:
+        """Write the map and the patterns of all scans. Those of shuffled labels have a `prefix`."""
+        totals, remark = self.totals(everyone), ", with shuffled labels" if prefix else ""
 
-        def stem(name: str) -> Path:
-            return folder / (prefix + (self.maps.overall if name == "saliency" else name))
+        def file(name: str) -> Path:
+            return folder / f"{prefix}{self.maps.overall if name == 'saliency' else name}.png"
 
-        found = self.maps.draw_all(
-            self.totals(everyone), lambda name: Path(f"{stem(name)}.png"), remark, agreement or {}
-        )
-        for name, values in found.items():
-            if stem(name).name != f"{prefix}regions":  # regions.tsv is a ranking, and no matrix
-                self.maps.save(stem(name), values)
-        return found
+        self.maps.draw_all(totals, file, remark, agreement)
+        for name, _, pattern in self.maps.patterns(totals):
+            self.maps.save(folder / f"{prefix}{name}", pattern)
 
     def shown(self, group: str) -> str:
         return self.run.class_names.get(group, group)
@@ -220,7 +210,7 @@ class Figures:
         return None
 
     def signed_vectors(self, run: Run, sums: Arrays) -> Arrays:
-        """The signed maps in these sums by name, as vectors to correlate between folds."""
+        """The maps in these sums by name, as vectors to correlate between folds."""
         return self.maps(run).vectors(sums) if self.maps else {}
 
     def draw_saliency(

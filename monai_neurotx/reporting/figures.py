@@ -139,7 +139,7 @@ def draw_volume(
 
 
 def _short(name: str) -> str:
-    return name if len(name) <= 40 else f"{name[:24]}…{name[-15:]}"
+    return name if len(name) <= 52 else f"{name[:30]}…{name[-21:]}"
 
 
 def _show_matrix(panel: Any, edges: np.ndarray, layout: Layout, colours: Any, marked: Any) -> None:

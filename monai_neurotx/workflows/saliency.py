@@ -1,12 +1,11 @@
 """The job behind `saliency.json`: a map for each scan, then the groups' means and figures."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any
 
 import numpy as np
-from torch import Tensor
 
 from monai_neurotx.bundle.applied_cohort import AppliedCohort, preprocessing_of, report_failures
 from monai_neurotx.bundle.config import Config
@@ -16,8 +15,9 @@ from monai_neurotx.data.study.splits import evenly
 from monai_neurotx.engines.distributed import gather, is_main, join, on_main, say, shard
 from monai_neurotx.engines.weights import device_of
 from monai_neurotx.explain.groups import Group
+from monai_neurotx.explain.patterns import PREFIX
 from monai_neurotx.io.tables import write_table
-from monai_neurotx.modalities import Explainer, Failures, kind_of, modality_of
+from monai_neurotx.modalities import Explainer, Failures, kind_of
 from monai_neurotx.runs.inputs import input_run, input_runs, scanned_inputs
 from monai_neurotx.runs.model import leading_features
 from monai_neurotx.runs.output import OutputFolder, check_replaceable
@@ -27,7 +27,7 @@ from monai_neurotx.utils.errors import InputError
 from monai_neurotx.utils.files import safe_name
 from monai_neurotx.utils.progress import progress
 from monai_neurotx.workflows.steps.explaining import Explained, Model, check_shuffled, open_runs
-from monai_neurotx.workflows.steps.map_checks import EVERYONE, Totals, write_stability
+from monai_neurotx.workflows.steps.map_checks import EVERYONE, folds_of, write_stability
 
 INDEX = "saliency.tsv"
 STABILITY = "stability.json"
@@ -38,17 +38,9 @@ _NOT_ALWAYS = (
     *(f"{start}pattern.{end}" for start in ("", "shuffled_") for end in ("png", "tsv", "nii.gz")),
 )
 EXAMPLES = 25  # from which an explainer learns how large an ordinary map is
-Key = TypeVar("Key", int, str)
-
-
-class Found(NamedTuple):
-    """The rows of the index, and the sums of each group, of each fold and by any model of shuffled labels."""
-
-    table: list[dict[str, Any]]
-    groups: dict[str, Group]
-    totals: Totals
-    shuffled: Totals | None
-    failures: Failures
+Sums = dict[
+    tuple[str, str], Group
+]  # by kind and name: of a "group", or of a fold of "true" or "shuffled" labels
 
 
 def file_stems(scans: list[Scan]) -> list[str]:
@@ -153,23 +145,23 @@ def _write_maps(
 ) -> Failures:
     for line in explained.describe():
         say(line)
-    table, groups, totals, shuffled, failures = _explain(explainer, explained, control, folder)
-    run = explainer.run
-
-    def vectors(sums: Arrays) -> Arrays:
-        return explainer.comparable(sums["saliency"]) | modality_of(run).signed_vectors(run, sums)
+    table, sums, failures = _explain(explainer, explained, control, folder)
+    groups, true, shuffled = (
+        {name: group for (found, name), group in sums.items() if found == kind}
+        for kind in ("group", "true", "shuffled")
+    )
 
     def write() -> None:
         for earlier in [path for pattern in _NOT_ALWAYS for path in folder.glob(pattern)]:
             earlier.unlink(missing_ok=True)
-        folds = {fold: group.sums["saliency"] for fold, group in totals.folds.items()}
-        example = explained.scans[0][0]
-        explainer.summarise(groups, folds, example, folder)
-        explainer.show_overall(totals.groups[EVERYONE], folds, example, folder, shuffled=False)
+        folds = {fold: group.sums["saliency"] for fold, group in folds_of(true).items()}
+        ordered = {name: groups[name] for name in _group_names(explainer.run.target) if name in groups}
+        explainer.summarise(ordered, true[EVERYONE], folds, explained.scans[0][0], folder)
+        explainer.show_overall(
+            true[EVERYONE], folder, write_stability(folder / STABILITY, explainer, true, shuffled)
+        )
         if shuffled:
-            explainer.show_overall(shuffled.groups[EVERYONE], {}, example, folder, shuffled=True)
-        if explained.has_folds or shuffled:
-            write_stability(folder / STABILITY, vectors, totals, shuffled)
+            explainer.show_overall(shuffled[EVERYONE], folder, {}, "shuffled_")
         write_table(folder / INDEX, table)
 
     if table:
@@ -178,65 +170,65 @@ def _write_maps(
     return failures
 
 
-def _explain(explainer: Explainer, explained: Explained, control: Explained | None, folder: Path) -> Found:
-    """Each process writes its share of the scans. All get the whole of what was found."""
+def _explain(
+    explainer: Explainer, explained: Explained, control: Explained | None, folder: Path
+) -> tuple[list[dict[str, Any]], Sums, Failures]:
+    """Each process writes its share of the scans. All get the index, the sums and the failures."""
     scans, device = explained.scans, device_of(explainer.network)
     examples = evenly([(model.network, scan) for scan, models in scans for model in models], EXAMPLES)
     explainer.calibrate((network, explained.subjects.image(scan).to(device)) for network, scan in examples)
-    names = explainer.run.target.classes or ("below_mean", "above_mean")
+    names = _group_names(explainer.run.target)
     middle = float(np.mean([model.run.target.mean for model in explained.models]))
-    rows, failures = [], []
-    groups: dict[int, Group] = {}
-    totals, shuffled = Totals(), Totals()
+    rows, failures, sums = [], [], Sums()
     controls = {id(scan): models for scan, models in control.scans} if control else {}
     mine = shard(list(enumerate(zip(scans, file_stems([scan for scan, _ in scans]), strict=True))))
     for index, ((scan, models), stem) in progress(mine, "Explaining", "scan", disable=not is_main()):
-        image = explained.subjects.image(scan).to(device)
         group, row = _place(explainer.run.target, middle, scan, explained.predict(scan, models))
         try:
-            mean, own = _attribute(explainer, explained, scan, image, group, models)
-            files, found = explainer.write(scan, mean, folder / stem)
+            mean, parts = _attribute(explainer, explained, scan, group, models, "true")
+            files, parts["group", names[group]] = explainer.write(scan, mean, folder / stem)
             if control:
-                shuffled += _attribute(explainer, control, scan, image, group, controls[id(scan)])[1]
+                parts |= _attribute(explainer, control, scan, group, controls[id(scan)], "shuffled")[1]
         except InputError as error:
             failures.append((scan.source, str(error)))
             continue
         tester = {"fold": models[0].fold if len(models) == 1 else None} if explained.has_folds else {}
         rows.append((index, row | {"group": names[group]} | files | tester))
-        _add(groups, [(group, found)])
-        totals += own
-    groups = _add({}, gather(list(groups.items())))
-    table = [row for _, row in sorted(gather(rows))]
-    named = {names[k]: groups[k] for k in sorted(groups)}
-    return Found(
-        table, named, totals.gathered(), shuffled.gathered() if control else None, dict(gather(failures))
+        _add(sums, parts.items())
+    return (
+        [row for _, row in sorted(gather(rows))],
+        _add({}, gather(list(sums.items()))),
+        dict(gather(failures)),
     )
 
 
 def _attribute(
-    explainer: Explainer, explained: Explained, scan: Scan, image: Tensor, group: int, models: list[Model]
-) -> tuple[Arrays, Totals]:
-    """The mean of these models' arrays for one scan, and the scan's part of the totals."""
-    maps = [explainer.attribute(run, network, image, group) for _, run, network in models]
-    patterns = [explained.pattern_sums(scan, image, model) for model in models]
-    mean, pattern = (
-        {key: np.mean([one[key] for one in each], axis=0) for key in each[0]} for each in (maps, patterns)
-    )
+    explainer: Explainer, explained: Explained, scan: Scan, group: int, models: list[Model], kind: str
+) -> tuple[Arrays, Sums]:
+    """The mean of these models' arrays for one scan, and the scan's part of the sums of this kind."""
+    image = explained.subjects.image(scan).to(device_of(explainer.network))
+    each = [
+        explainer.attribute(model.run, model.network, image, group)
+        | explained.pattern_sums(scan, image, model)
+        for model in models
+    ]
+    mean = {key: np.mean([arrays[key] for arrays in each], axis=0) for key in each[0]}
+    parts = {}
+    for fold, arrays in [*zip((model.fold for model in models), each, strict=True), (EVERYONE, mean)]:
+        maps = {name: arrays[name] for name in explainer.summed if name in arrays}
+        moments = {name: values for name, values in arrays.items() if name.startswith(PREFIX)}
+        parts[kind, fold or EVERYONE] = Group(1, maps | moments, highest=maps)
+    return {name: values for name, values in mean.items() if not name.startswith(PREFIX)}, parts
 
-    def part(arrays: Arrays, sums: Arrays) -> Group:
-        kept = {name: arrays[name] for name in explainer.summed if name in arrays}
-        return Group(1, kept | sums, highest=kept)
 
-    folds: dict[str | None, Group] = {
-        model.fold: part(*own) for model, *own in zip(models, maps, patterns, strict=True) if model.fold
-    }
-    return mean, Totals(folds | {EVERYONE: part(mean, pattern)})
-
-
-def _add(sums: dict[Key, Group], parts: Iterable[tuple[Key, Group]]) -> dict[Key, Group]:
+def _add(sums: Sums, parts: Iterable[tuple[tuple[str, str], Group]]) -> Sums:
     for key, part in parts:
         sums[key] = sums[key] + part if key in sums else part
     return sums
+
+
+def _group_names(target: Target) -> Sequence[str]:
+    return target.classes or ("below_mean", "above_mean")
 
 
 def _place(target: Target, middle: float, scan: Scan, scores: np.ndarray) -> tuple[int, dict[str, Any]]:

@@ -66,7 +66,6 @@ class SeriesMaps(Maps):
     change = "stronger"
     measure = "correlation"
     overall = "regions"
-    signed = "connections"
 
     def __init__(self, run: Run, atlas: Path | None = None, labels: Path | None = None) -> None:
         """`atlas` and `labels` take the place of the run's."""
@@ -84,13 +83,16 @@ class SeriesMaps(Maps):
         return Layout(regions.order, regions.blocks, names, regions.places)
 
     def saliency(self, sums: Arrays) -> tuple[np.ndarray, bool]:
-        target, total = self.run.target, sums.get("total", sums.get("saliency"))
+        target, total = self.run.target, sums["total"]
         if target.outputs > 2:
             return np.linalg.norm(total, axis=0), False
         return total[target.classes.index(target.positive) if target.positive else 0], True
 
     def flat(self, values: np.ndarray) -> np.ndarray:
         return values[..., *np.triu_indices(values.shape[-1], 1)].ravel()
+
+    def comparable(self, sums: Arrays) -> Arrays:
+        return {"regions": _importance(sums["total"]), "connections": self.flat(sums["total"])}
 
     def _leading(self, matrix: np.ndarray) -> list[tuple[str, float]]:
         importance = _importance(matrix[None])
@@ -146,7 +148,7 @@ class SeriesExplainer(Explainer):
         }
 
     def write(self, scan: Scan, found: Arrays, stem: Path) -> tuple[dict[str, str], Group]:
-        sums = {key: found[key] for key in ("saliency", "connections", "pairs")}
+        sums = {key: found[key] for key in ("connections", "pairs")}
         if not self.attends:
             return {}, Group(1, sums)
         name, attention = f"{stem.name}_attention.tsv", found["attention"]
@@ -154,13 +156,9 @@ class SeriesExplainer(Explainer):
         write_table(stem.with_name(name), rows)
         return {"attention": name}, Group(1, sums, {stem.name: attention})
 
-    def comparable(self, total: np.ndarray) -> Arrays:
-        return {"regions": _importance(total), "connections": self.maps.flat(total)}
-
-    def totals(self, group: Group) -> Arrays:
-        return group.sums | {"count": np.array(group.count)}
-
-    def summarise(self, groups: dict[str, Group], folds: Arrays, example: Scan, folder: Path) -> None:
+    def summarise(
+        self, groups: dict[str, Group], everyone: Group, folds: Arrays, example: Scan, folder: Path
+    ) -> None:
         means = {name: g.sums["connections"] / g.sums["pairs"].clip(min=1) for name, g in groups.items()}
         correlated = "encoder's features" if self.attends else "regions"
         for name, group in groups.items():
@@ -173,7 +171,7 @@ class SeriesExplainer(Explainer):
         self._write_differences(
             folder, means, np.all([group.sums["pairs"] for group in groups.values()], axis=0)
         )
-        importance = _importance(np.sum([group.sums["saliency"] for group in groups.values()], axis=0))
+        importance = _importance(everyone.sums["saliency"])
         each = [_importance(total) for total in folds.values()]
         columns = {"index": range(len(importance)), "importance": [f"{value:.4f}" for value in importance]}
         if len(each) > 1:

@@ -167,7 +167,6 @@ class VolumeMaps(Maps):
     change = "brighter"
     measure = "brightness"
     overall = "overall"
-    signed = "signed_voxels"
 
     def __init__(self, run: Run) -> None:
         super().__init__(run)
@@ -176,24 +175,25 @@ class VolumeMaps(Maps):
         self.affine = np.eye(4)
 
     def saliency(self, sums: Arrays) -> tuple[np.ndarray, bool]:
-        if "total" not in sums:  # a group's plain sums
-            is_signed = "darker" in sums and self.run.target.outputs <= 2
-            return sums["brighter"] - sums["darker"] if is_signed else sums["saliency"], is_signed
         return sums.get("signed", sums["total"]), "signed" in sums
 
     def flat(self, values: np.ndarray) -> np.ndarray:
         return values[..., self.brain].ravel()
 
-    def draw_all(self, sums: Arrays, *arguments: Any) -> Arrays:
+    def comparable(self, sums: Arrays) -> Arrays:
+        found = {"voxels": self.flat(sums.get("saliency", sums["total"]))}
+        return found | ({"signed_voxels": self.flat(sums["signed"])} if "signed" in sums else {})
+
+    def draw_all(self, sums: Arrays, *arguments: Any) -> None:
         if "spacing" in sums:  # those of an earlier release have no place but their voxel sizes
             self.affine = sums.get("affine", np.diag([*sums["spacing"], 1]))
-        return super().draw_all(sums, *arguments)
+        super().draw_all(sums, *arguments)
 
     def draw(self, path: Path, title: str, values: np.ndarray, scale: Scale, marked: Any = None) -> None:
         draw_volume(path, title, values, self.background, self.affine, scale, marked)
 
     def save(self, stem: Path, values: np.ndarray) -> None:
-        write_volume(values, self.affine, Path(f"{stem}.nii.gz"))
+        write_volume(values.astype(np.float32), self.affine, Path(f"{stem}.nii.gz"))
 
     def caption(self, sums: Arrays) -> dict[str, Any]:
         return {"template": "views.html", "signed": "signed" in sums}
@@ -230,13 +230,12 @@ class VolumeExplainer(Explainer):
             write_volume(*placed.on_raw_grid(), stem.with_name(files["raw_grid"]))
         return files, Group(1, found, highest=found)
 
-    def comparable(self, total: np.ndarray) -> Arrays:
-        return {"voxels": self.maps.flat(total)}
-
     def totals(self, group: Group) -> Arrays:
         return _totals(group, self.run.target.outputs <= 2)
 
-    def summarise(self, groups: dict[str, Group], folds: Arrays, example: Scan, folder: Path) -> None:
+    def summarise(
+        self, groups: dict[str, Group], everyone: Group, folds: Arrays, example: Scan, folder: Path
+    ) -> None:
         maps, size, peaks = self.maps, len(self.maps.background), []
         maps.affine = upright_affine(example)
         in_mni = maps.brain.shape == (size,) * 3 and np.allclose(maps.affine, template_grid(size), atol=0.01)
@@ -259,23 +258,18 @@ class VolumeExplainer(Explainer):
             rows = _peak_rows(group, totals["total"], maps.affine) or [dict.fromkeys(PEAK_COLUMNS)]
             peaks += [{"group": name, **row, "space": "MNI152" if in_mni else "header"} for row in rows]
         write_table(folder / "peaks.tsv", peaks)
-
-    def show_overall(
-        self,
-        everyone: Group,
-        folds: Arrays,
-        example: Scan,
-        folder: Path,
-        shuffled: bool,
-        agreement: Summary | None = None,
-    ) -> Arrays:
-        found = super().show_overall(everyone, folds, example, folder, shuffled, agreement)
-        if self.atlas and not shuffled:
+        if self.atlas:
             totals = self.totals(everyone)
-            columns = found | {"saliency": totals["total"] / everyone.count}
-            columns |= {"signed": found["saliency"]} if "signed" in totals else {}
-            write_table(folder / "regions.tsv", self.atlas.ranking(columns, folds, self.maps.affine))
-        return found
+            columns = {"saliency": totals["total"] / everyone.count}
+            columns |= {"signed": totals["signed"] / everyone.count} if "signed" in totals else {}
+            columns |= {name: pattern for name, _, pattern in maps.patterns(totals)}
+            write_table(folder / "regions.tsv", self.atlas.ranking(columns, folds, maps.affine))
+
+    def show_overall(self, everyone: Group, folder: Path, agreement: Summary, prefix: str = "") -> None:
+        super().show_overall(everyone, folder, agreement, prefix)
+        self.maps.save(
+            folder / f"{prefix}overall", self.maps.saliency(self.totals(everyone))[0] / everyone.count
+        )
 
 
 def _peak_rows(group: Group, shared: np.ndarray, affine: np.ndarray) -> list[dict[str, Any]]:

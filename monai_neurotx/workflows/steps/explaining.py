@@ -111,7 +111,8 @@ class Explained:
         lines += (
             [f"{tested} scans are explained out of fold, by the fold that tested them."] if tested > 0 else []
         )
-        if others := len(self.scans) - tested:
+        others = len(self.scans) - tested
+        if others:
             lines.append(f"{others} scans get the mean of the maps of all {len(self.models)} folds.")
         learnt = [
             scan.participant
