@@ -105,7 +105,10 @@ LAYOUTS = {
         find_volumes,
         SUBS,
         ["{0}_T1w.nii.gz"],
-        [*under("mri/", "mwp1 s6mwp2 p0 wm y_ wj wj_ wmi", "{0}_T1w.nii"), "mri/rp1{0}_T1w_affine.nii"],
+        [
+            *under("mri/", "mwp1 s6mwp2 p0 wm y_ wj wj_ wmi catROI_", "{0}_T1w.nii"),
+            "mri/rp1{0}_T1w_affine.nii",
+        ],
     ),
     "spm": (find_volumes, CODES, ["{0}.nii.gz"], under("", "c1 c2 rc1 smwc1 iy_", "{0}.nii")),
     "converted series": (
@@ -152,7 +155,7 @@ LAYOUTS = {
         find_volumes,
         CODES,
         ["{0}/Ax_T1_BRAVO_pre_5.nii"],
-        under("{0}/Ax_T1_BRAVO", "_+C_9 +C_10 _post_gad_11 _KM_12 _PostContrast_13", ".nii"),
+        under("{0}/Ax_T1_BRAVO", "_+C_9 +C_10 _post_gad_11 _KM_12 _PostContrast_13 _POST_801", ".nii"),
     ),
     "contrasts by name": (
         find_volumes,
@@ -350,6 +353,13 @@ def test_a_choice_that_is_the_users_is_refused_with_a_glob_for_each_option(
     assert sorted(results) == sorted(sorted(spelt([option], ids)) for option in options)
 
 
+def test_the_glob_of_a_plain_name_takes_it_alone(tmp_path, lay_out, chosen):
+    for name in ("P01_T1.nii", "P01_T1_2.nii"):
+        save(tmp_path / name, head(100, 600))
+    (problem,) = read_cohort(lay_out(tmp_path, [], ["P01"]), None, find_volumes).problems
+    assert list(chosen(tmp_path, find_volumes, files=problem.split("'")[1])) == ["P01_T1.nii"]
+
+
 def test_a_second_choice_keeps_the_first_in_its_glob(tmp_path, lay_out, chosen):
     names = [f"{{0}}_task-{task}_seg-{atlas}_timeseries.tsv" for task in "ab" for atlas in ("AAL", "Yeo")]
     lay_out(tmp_path, list(spelt(names, SUBS)))
@@ -481,6 +491,7 @@ def test_a_map_or_a_label_image_is_no_scan_whatever_it_is_called(tmp_path, lay_o
     [
         ("5 9", 0, False),
         ("pre post", 0, False),
+        ("T1w1 T1w2", 0, False),
         ("5 9", 3, True),
         ("run1 run2", 0, True),
         ("2019 2021", 0, True),

@@ -145,6 +145,7 @@ class Choice:
             is_telling = any(part not in other for other in others) and read_name(Path(part)).visit <= _UNSURE
             if at % 2 == 0 and (is_telling or part.partition("-")[2] == label):
                 kept |= {at - 1, at, at + 1}  # with the separators around it
+        kept = kept or set(range(len(parts) - parts[::-1].index("/") - 1, len(parts)))  # its whole name
         text = "".join(glob.escape(part) if at in kept else "*" for at, part in enumerate(parts))
         return re.sub(r"\*+", "*", re.sub(rf"(?<!\d){re.escape(key)}(?!\d)", "*", text) if key[2:] else text)
 

@@ -9,7 +9,7 @@ from monai_neurotx.data.layouts.names import pattern_of, stem, without_entities
 _T1 = (
     r"s?t1(?:w|wi|weighted)?|t1mprage|(?:me)?mp2?-?rage|mpr|i?r?f?spgr|bravo|tfe|tfl|struct(?:ural)?|highres"
 )
-T1_WORD = re.compile(rf"(?<![a-z])(?:3d)?(?:{_T1})(?:3d)?(?![a-z\d])", re.I)
+T1_WORD = re.compile(rf"(?<![a-z])(?:3d)?(?:{_T1})(?:3d)?(?![a-z\d])|t1w(?=\d)", re.I)
 T1W = "T1w images"
 MASKS = "masks and segmentations"
 CONTRASTS = "images of other contrasts"
@@ -40,7 +40,7 @@ _PHASE_ENCODING = re.compile(
 )
 _AGENT = re.compile(
     r"(?:\+ ?c|(?<![a-z])(?:c ?\+|(?:post|with)?(?:gad[a-z]*|gd|ce|km|contrast|enhanced)|post[\W_]?c(?:on)?))"
-    r"(?![a-z])"
+    r"(?![a-z])|post_\d+$"
 )
 _NO_AGENT = re.compile(
     r"(?<![a-z])(?:ce-(?:no|pre|false)|(?:non?|pre|without|wo|w/o|ohne|sans|un)[\W_]*(?:gad|gd|ce|km|con|enh))"

@@ -25,9 +25,11 @@ DERIVED = "images derived from a scan"
 ENHANCED = "images after contrast agent"
 MOST_LABELS = 32  # values in an image that is taken for a segmentation, however they lie
 CORE_MM = 45  # around a head's centre there is little but brain and ventricles
-LONGEST_PREFIX = 10
-_SERIES_NAME = re.compile(rf"(\d\d?[_ -])?\D*(?:{T1_WORD.pattern})(?!.*\d{{3}}).*", re.I)
-_ID = re.compile(rf"(?!site|cent|batch|group|cohort|.*(?:{VISIT.pattern}|{T1_WORD.pattern}))\D*\d\d.*", re.I)
+LONGEST_PREFIX = 20
+_SERIES_NAME = re.compile(rf"(\d\d?[_ -])?\D*(?:{T1_WORD.pattern})(?!.*\d\d[02-9]).*", re.I)
+_ID = re.compile(
+    rf"(?!site|cent|batch|group|cohort|\d{{4}}-|.*(?:{VISIT.pattern}|{T1_WORD.pattern}))\D*\d\d.*", re.I
+)
 _HEADS = ("orig", "rawavg", "T1", "nu", "orig_nu", "norm", "brain", "brainmask")
 _DATATYPES = ("anat", "func", "pet", "perf", "mrs")
 _FREESURFER_FOLDERS = ("mri", "surf", "label", "stats", "tmp", "touch", "trash", "scripts")
@@ -131,7 +133,7 @@ def _sort_prefixed(found: Found) -> None:
     for path in found.scans:
         name = re.sub(r"_(affine|rigid|Template)$", "", stem(path))
         starts = (name[:size] for size in range(1, LONGEST_PREFIX))
-        prefixes[path] = [start for start in starts if re.fullmatch(r"[a-z][a-z\d_]*", start)]
+        prefixes[path] = [start for start in starts if re.fullmatch(r"[a-z]\w*", start)]
         for prefix in prefixes[path]:
             rest = name.removeprefix(prefix)
             # `c11` and `s101` may be ids beside `1` and `101`.
