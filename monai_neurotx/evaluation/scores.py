@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from monai_neurotx.data.layouts.discovery import participant_key
+from monai_neurotx.data.layouts.participants import participant_key
 from monai_neurotx.data.phenotypes.covariates import MISSING, Values
 from monai_neurotx.data.phenotypes.target import Target
 from monai_neurotx.data.study.cohort import Scan

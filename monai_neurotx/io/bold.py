@@ -36,11 +36,10 @@ def confounds_beside(bold: Path) -> list[Path]:
 
 def confounds_files(bold: Path, strategy: Sequence[str]) -> list[Path]:
     """Every file that may be read for this image's confounds. CompCor's are chosen by the table's JSON."""
-    tables = confounds_beside(bold)
-    files = [*tables, *(path for table in tables if (path := table.with_suffix(".json")).is_file())]
+    patterns = ["*_desc-confounds_*.tsv", "*_desc-confounds_*.json"]
     if "tedana" in strategy:
-        files += [*_beside(bold, "*_mixing.tsv"), *_beside(bold, "*_metrics.tsv")]
-    return files
+        patterns += ["*_mixing.tsv", "*_metrics.tsv"]
+    return [path for pattern in patterns for path in _beside(bold, pattern)]
 
 
 def _mismatch(table: Path, rows: int, bold: Path, length: int) -> InputError:
@@ -53,7 +52,8 @@ def read_confounds(bold: Path, length: int, strategy: Sequence[str]) -> tuple[An
     """The regressors, and the volumes to keep. Each is None where there is no table, or all are kept."""
     from nilearn.interfaces.fmriprep import load_confounds
 
-    if not (tables := confounds_beside(bold)):
+    tables = confounds_beside(bold)
+    if not tables:
         return None, None
     # nilearn goes by the name alone, and knows only that of a compressed image.
     name = re.sub(r"\.nii(\.gz)?$", ".nii.gz", str(bold), flags=re.I)
@@ -69,9 +69,11 @@ def read_confounds(bold: Path, length: int, strategy: Sequence[str]) -> tuple[An
     assert confounds is not None
     if len(confounds) != length:
         raise _mismatch(tables[0], len(confounds), bold, length)
-    if gaps := list(confounds.columns[~np.isfinite(confounds).all()]):
+    gaps = list(confounds.columns[~np.isfinite(confounds).all()])
+    if gaps:
         raise InputError(f"{tables[0]} has n/a or infinity in {gaps[0]}. Choose other confounds.")
-    if (volumes := length if keep is None else len(keep)) <= confounds.shape[1] + 1:
+    volumes = length if keep is None else len(keep)
+    if volumes <= confounds.shape[1] + 1:
         raise InputError(
             f"{bold} has {volumes} usable volumes and {confounds.shape[1]} confounds, so no signal is left "
             "once they are regressed out. Leave this scan out, or choose fewer confounds."
@@ -83,7 +85,8 @@ def steady_volumes(bold: Path, length: int) -> np.ndarray | None:
     """The volumes that the table does not mark as before the steady state, or None for all."""
     import pandas as pd
 
-    if not (tables := confounds_beside(bold)):
+    tables = confounds_beside(bold)
+    if not tables:
         return None
     table = max(tables, key=lambda path: len(path.name))
     try:
@@ -105,7 +108,10 @@ _ANY_TEMPLATE = re.compile(r"template|standard|std", re.I)
 _NATIVE = re.compile(
     r"t[12]w?|anat\w*|(fs)?native\w*|orig\w*|func|bold(ref)?|run|epi|individual|subject|scanner|acpc", re.I
 )
-_SCANNER, _TEMPLATES, _MNI_CODE = 1, (3, 4, 5), 4  # NIfTI's codes
+# NIfTI's codes
+_SCANNER = 1
+_TEMPLATES = (3, 4, 5)
+_MNI_CODE = 4
 _NOTE = b"atlas in space-"
 
 
@@ -126,7 +132,8 @@ def _noted_space(atlas: Any) -> str:
 
 def with_space_of(copy: Any, atlas: Any, path: Path) -> Any:
     """Note in the copy of an atlas that it is `MNI` or `native`, since a run stores it under another name."""
-    named, space = _named_space(path), _noted_space(atlas)
+    named = _named_space(path)
+    space = _noted_space(atlas)
     if _NATIVE.fullmatch(named) if named else path.name.startswith("sub-"):
         space = "native"
     elif _MNI.search(named or path.name) or (not named and _code(atlas) == _MNI_CODE):
@@ -145,7 +152,8 @@ def _same_grid(bold: Any, atlas: Any) -> bool:
 
 def _evidence(path: Path, bold: Any, atlas: Any) -> str | None:
     """Why the image is not in the atlas's space. An atlas that names none is taken to be a template's."""
-    named, in_mni = _named_space(path), _noted_space(atlas) == "MNI"
+    named = _named_space(path)
+    in_mni = _noted_space(atlas) == "MNI"
     if is_native(atlas):
         return f"is in space-{named}" if named and _MNI.search(named) else None
     if not in_mni and _same_grid(bold, atlas):
@@ -157,7 +165,8 @@ def _evidence(path: Path, bold: Any, atlas: Any) -> str | None:
         return f"is in space-{named}" if other else None
     if _code(bold) in _TEMPLATES or _MNI.search(path.name):
         return None
-    in_bids, from_scanner = re.match(r"sub-.*_bold\.", path.name), _code(bold) == _SCANNER
+    in_bids = re.match(r"sub-.*_bold\.", path.name)
+    from_scanner = _code(bold) == _SCANNER
     if in_bids and (from_scanner or "_desc-preproc_" in path.name or (in_mni and "_task-" in path.name)):
         return "has no space in its name, which in BIDS means the participant's own"
     if from_scanner and nib.affines.obliquity(bold.affine).max() > 0.01 and not _same_grid(bold, atlas):
@@ -167,13 +176,11 @@ def _evidence(path: Path, bold: Any, atlas: Any) -> str | None:
 
 def check_space(path: Path, bold: Any, atlas: Any) -> None:
     """`atlas` is as `load_atlas` gives it."""
-    if evidence := _evidence(path, bold, atlas):
-        space = {"MNI": "MNI space", "native": "one participant's space"}.get(
-            _noted_space(atlas), "a template's"
-        )
+    evidence = _evidence(path, bold, atlas)
+    if evidence:
         raise InputError(
-            f"{path} {evidence}, but the atlas is in {space}. Give images in the atlas's space, "
-            "with space-<label> in the names of both."
+            f"{path} {evidence}, but the atlas is in {_noted_space(atlas) or 'template'} space. "
+            "Give images in the atlas's space, with space-<label> in the names of both."
         )
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from monai_neurotx.data.checks.relatives import visit_ids
 from monai_neurotx.data.checks.returning import are_the_same_people, traits_of
-from monai_neurotx.data.layouts.discovery import participant_key
+from monai_neurotx.data.layouts.participants import participant_key
 from monai_neurotx.data.study.cohort import Scan
 from monai_neurotx.data.study.fitted_group import UNUSED
 from monai_neurotx.data.study.sketches import same_scans

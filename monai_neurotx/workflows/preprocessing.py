@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from monai_neurotx.bundle.cohorts import open_cohort
-from monai_neurotx.data.layouts.discovery import stem
+from monai_neurotx.data.layouts.names import stem
 from monai_neurotx.data.phenotypes.units import sidecar_of
 from monai_neurotx.data.prepared import MANIFEST, PreparedDataset
 from monai_neurotx.data.study.cohort import Cohort, Scan

@@ -32,7 +32,9 @@ class Choice:
         self.found = found
         self.whose = whose
         self.sessions = sessions
-        self.names = {path: read_name(found.relative(path), key, found.own) for path, key in whose.items()}
+        self.names = {
+            path: read_name(found.relative(path), key, found.scan_word) for path, key in whose.items()
+        }
 
     def make(self, like: Collection[str] = ()) -> list[str]:
         """Return the choices that are left to the user. Entities in `like` are preferred to their rivals."""

@@ -11,10 +11,7 @@ from typing import Any, Literal, NamedTuple
 from unicodedata import normalize
 
 from monai_neurotx.data.layouts.names import entity, stem
-from monai_neurotx.data.layouts.participants import guess_participant, participant_key
 from monai_neurotx.utils.errors import some
-
-__all__ = ["Found", "Rule", "guess_participant", "participant_key", "stem"]
 
 NOT_IN_FILES = "files that do not match the files setting"
 _SKIPPED_FOLDERS = re.compile(
@@ -55,7 +52,7 @@ class Found:
         passed: the kind of each file or folder that is none.
         spare: those of `passed` that are taken if the user names them.
         by_word: those of `spare` that were judged by their own name alone, and not by a folder's.
-        named: those of `scans` that say what they are, by a word that `own` matches or by their header.
+        named: those of `scans` that say what they are, by a `scan_word` or by their header.
         owners: the participant's folder, where the layout shows it.
         visits: the visit, where a header shows it. A visit has one scan.
         rules: how to choose between versions, in order.
@@ -73,7 +70,7 @@ class Found:
     unreadable: list[Path] = field(default_factory=list)
     dangling: list[Path] = field(default_factory=list)
     named: set[Path] = field(default_factory=set)
-    own: re.Pattern[str] | None = None
+    scan_word: re.Pattern[str] | None = None
     owners: dict[Path, Path] = field(default_factory=dict)
     visits: dict[Path, str] = field(default_factory=dict)
     rules: Sequence[Rule] = ()

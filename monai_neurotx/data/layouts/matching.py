@@ -180,17 +180,19 @@ class Matching:
         if owner:
             return guess_participant(owner), str(owner)
         # A name such as `T1` is nobody's, so a folder's stands for it.
-        names = ((at, read_name(Path(at.name), "", self.found.own)) for at in (relative, *relative.parents))
+        names = (
+            (at, read_name(Path(at.name), "", self.found.scan_word)) for at in (relative, *relative.parents)
+        )
         telling = (at for at, name in names if (name.words or name.marks) and not at.name.startswith("anat"))
         named = next(telling, relative)
         return guess_participant(named), str(named.parent / stem(named))
 
     def _families(self, keys: dict[Path, str]) -> dict[Path, str]:
         """`7_T1_e1` shows that `7` is an id, so `7_jacobian` beside it is the same participant's."""
-        if not self.found.own:
+        if not self.found.scan_word:
             return keys
         pattern = re.compile(
-            rf"(.*\d)[_.-](?:[^\d/]*[_-])?(?:{self.found.own.pattern})(?!.*\d{{3}})[^/]*", re.I
+            rf"(.*\d)[_.-](?:[^\d/]*[_-])?(?:{self.found.scan_word.pattern})(?!.*\d{{3}})[^/]*", re.I
         )
         names = (pattern.fullmatch(keys[path]) for path in self.found.named.intersection(keys))
         ids = {name[1] for name in names if name}

@@ -12,6 +12,7 @@ from monai_neurotx.io.tables import ID_COLUMNS, SESSION_COLUMNS, Table, column_k
 from monai_neurotx.utils.errors import InputError, some
 
 _NOT_JOINED = (*ID_COLUMNS, *SESSION_COLUMNS, "image")
+Columns = dict[str, dict[tuple[str, str], list[str | None]]]
 
 
 class SideTables:
@@ -58,34 +59,34 @@ class SideTables:
         """
         table = replace(table, header=list(table.header), doubled=dict(table.doubled))
         listed = {column_key(name): name for name in table.header}
+        # A row that names its scan or session keeps its values.
+        naming = [listed[key] for key in (*SESSION_COLUMNS, "image") if key in listed]
+        kept = [
+            dict(row) if any(not is_missing(row.get(name, "")) for name in naming) else {} for row in rows
+        ]
         for key, sources in self._columns(table, scans).items():
-            name = listed.get(key) or next(iter(sources)).partition("/")[2]
-            cells = [set(each) - {None, ""} for each in zip(*sources.values(), strict=True)]
-            if any(len(each) > 1 for each in cells):
-                columns = {source.replace("/", ".", 1): each for source, each in sources.items()}
+            columns = {f"{source}.{name}": cells for (source, name), cells in sources.items()}
+            name = listed.get(key, min(sources)[1])
+            given = [set(cells) - {None} for cells in zip(*sources.values(), strict=True)]
+            if any(len(cells - {""}) > 1 for cells in given):
                 table.doubled[key] = (
                     f"Several tables have a column {name!r}, and differ. Name one of: {some(list(columns))}."
                 )
             else:
-                given = zip(cells, *sources.values(), strict=True)
-                columns = {name: [min(found, default="" if "" in each else None) for found, *each in given]}
-            for name, column in columns.items():
-                table.header.extend({name} - set(table.header))
-                for row, cell in zip(rows, column, strict=True):
-                    filled = {column_key(other) for other, text in row.items() if not is_missing(text)}
-                    is_scans_own = column_key(name) in filled and filled & {*SESSION_COLUMNS, "image"}
-                    if cell is not None and not is_scans_own:
+                columns = {name: [max(filter(None, cells), default="") if cells else None for cells in given]}
+            table.header.extend(name for name in columns if name not in table.header)
+            for name, cells in columns.items():
+                for row, stated, cell in zip(rows, kept, cells, strict=True):
+                    if cell is not None and is_missing(stated.get(name, "")):
                         row[name] = cell
         every = [dict.fromkeys(table.header, "") | row for row in (*table.rows, *rows)]
         return replace(table, rows=every, lines=table.lines + [0] * len(rows))
 
-    def _columns(
-        self, table: Table, scans: Sequence[tuple[str, Session]]
-    ) -> dict[str, dict[str, list[str | None]]]:
-        """By `column_key` and `source/name`, each scan's cell, or None where the participant's may serve."""
+    def _columns(self, table: Table, scans: Sequence[tuple[str, Session]]) -> Columns:
+        """By `column_key`, table and name, each scan's cell, or None where the participant's may serve."""
         counts = Counter(key for key, _ in set(scans))
-        by_session: dict[str, dict[str, list[str | None]]] = defaultdict(dict)
-        by_participant: dict[str, dict[str, list[str | None]]] = defaultdict(dict)
+        by_session: Columns = defaultdict(dict)
+        by_participant: Columns = defaultdict(dict)
         listed = set(map(column_key, table.header))
         for source, (side, keys) in self._tables.items():
             records = Records(side, keys, scans)
@@ -104,7 +105,7 @@ class SideTables:
                 key = column_key(name)
                 if key in _NOT_JOINED or name == records.column or (key in listed and not records.column):
                     continue
-                (by_session if records.column else by_participant)[key][f"{source}/{name}"] = [
+                (by_session if records.column else by_participant)[key][source, name] = [
                     row.get(name) or ("" if dated else None)
                     for row, dated in zip(rows, is_dated, strict=True)
                 ]

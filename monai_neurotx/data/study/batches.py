@@ -24,10 +24,10 @@ def at_other_sites(scans: Sequence[Scan], sites: Collection[str]) -> list[Scan]:
 
 def _read_sites(cohort: Cohort, column: str, known: Collection[str] = ()) -> list[str]:
     """Each scan's, in one spelling, which is that of `known` where it is there."""
-    cells, read = [scan.row.get(column, "") for scan in cohort.scans], Column.read(cohort, column)
-    if lacking := sorted(
-        {s.participant for s, cell in zip(cohort.scans, cells, strict=True) if read.is_unknown(cell)}
-    ):
+    cells = [scan.row.get(column, "") for scan in cohort.scans]
+    read = Column.read(cohort, column)
+    lacking = sorted({s.participant for s in cohort.scans if read.is_unknown(s.row.get(column, ""))})
+    if lacking:
         raise InputError(f"harmonise needs each scan's {column}, which {some(lacking)} lack. Fill it in.")
     names = spellings(cells) | spellings(known)
     return [names[level(cell)] for cell in cells]
@@ -37,7 +37,8 @@ def assign_batches(cohort: Cohort, name: str, covariates: Covariates, target: st
     column = column_of(cohort, name, "harmonise")
     if column_key(column) == column_key(target):
         raise InputError(f"{target} is the target, which harmonise would remove. Name the column of sites.")
-    if len(set(sites := _read_sites(cohort, column))) < 2:
+    sites = _read_sites(cohort, column)
+    if len(set(sites)) < 2:
         raise InputError(f"All scans have the same {column}, so there is nothing to harmonise.")
     for scan, site in zip(cohort.scans, sites, strict=True):
         scan.batch = Batch(site, {k: value for k, value in covariates.of(scan).items() if k != column})
@@ -45,7 +46,8 @@ def assign_batches(cohort: Cohort, name: str, covariates: Covariates, target: st
 
 def check_sizes(scans: Sequence[Scan], where: str) -> None:
     counts = Counter(site for site, _ in {(scan.batch.site, scan.key) for scan in scans if scan.batch})
-    if small := [f"{site} has {count}" for site, count in sorted(counts.items()) if count < FEWEST]:
+    small = [f"{site} has {count}" for site, count in sorted(counts.items()) if count < FEWEST]
+    if small:
         raise InputError(
             f"harmonise needs {FEWEST} participants of each site, but {some(small)} {where}. "
             "Join small sites that share a scanner, or leave them out with select."
@@ -56,7 +58,8 @@ def check_fold(learnt: Sequence[Scan], tested: Sequence[Scan], fold: str, held_o
     """Only under `hold_out` may a site be estimated from test scans."""
     where = f" of fold {fold}" if fold else ""
     check_sizes(learnt, f"in the training part{where}")
-    if (new := at_other_sites(tested, sites_of(learnt))) and not held_out:
+    new = at_other_sites(tested, sites_of(learnt))
+    if new and not held_out:
         raise InputError(
             f"The training part{where} has nobody of the site {some(sorted(sites_of(new)))}, so harmonise "
             "cannot estimate it. Leave it out with select, or test on whole sites with hold_out."
@@ -81,9 +84,10 @@ def describe_batches(
 
 def assign_known_batches(cohort: Cohort, harmonised: Mapping[str, Any], adapting: bool) -> None:
     """For the scans that a run is applied to. They are read as in training, however few they are."""
-    name, new = harmonised["column"], harmonised["new_sites"]
-    known = [*harmonised["sites"], *new]
-    if column := _find(cohort, name):
+    name = harmonised["column"]
+    known = [*harmonised["sites"], *harmonised["new_sites"]]
+    column = _find(cohort, name)
+    if column:
         sites = _read_sites(cohort, column, known)
     elif adapting or harmonised.get("adapted_to"):
         sites = [UNNAMED if adapting else harmonised["adapted_to"]] * len(cohort.scans)
@@ -92,7 +96,8 @@ def assign_known_batches(cohort: Cohort, harmonised: Mapping[str, Any], adapting
             f"The run was harmonised by {name}. Give the scans a participants table with that column, "
             f"whose values were {some(known)}. For a new site, run adapt first."
         )
-    if not adapting and (unknown := sorted(set(sites) - set(known))):
+    unknown = sorted(set(sites) - set(known))
+    if unknown and not adapting:
         raise InputError(
             f"The run was harmonised by {name}, and does not know {some(unknown)}. Run adapt on at least "
             "ten scans of a new site, which need no labels, and use the adapted run."
@@ -117,7 +122,7 @@ def assign_known_batches(cohort: Cohort, harmonised: Mapping[str, Any], adapting
     cohort.stop_at_problems(f"Cannot use the cohort in {cohort.root}")
     for scan, site in zip(cohort.scans, sites, strict=True):
         values = covariates.of(scan)
-        scan.batch = Batch(site, {trained: values.get(own or "") for trained, own in columns.items()})
+        scan.batch = Batch(site, {trained: values.get(column or "") for trained, column in columns.items()})
 
 
 def _find(cohort: Cohort, name: str) -> str | None:

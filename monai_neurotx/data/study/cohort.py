@@ -132,7 +132,7 @@ def find_table(folder: Path) -> Path | None:
         ABIDE_TABLE,
         f"ABIDE_pcp/{ABIDE_TABLE}",
     )
-    return next((path for name in names if (path := folder / name).is_file() or is_dangling(path)), None)
+    return next((path for path in map(folder.joinpath, names) if path.is_file() or is_dangling(path)), None)
 
 
 def read_cohort(
@@ -171,9 +171,10 @@ def read_cohort(
         rows = [{"participant_id": name} for name in side.participants.values()]
         table, unlisted = Table(side.paths[0], ["participant_id"], rows, [0] * len(rows)), True
     matching = Matching(root, table, files)
+    image = table.find("image") if table and not take else None
     if take:
         take(matching)
-    elif table and (image := table.find("image")):
+    elif image:
         matching.take_named(image)
     else:
         matching.take_found(Found.of(root, find(root)), unlisted or not table, like)

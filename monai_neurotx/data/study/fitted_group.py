@@ -60,15 +60,18 @@ def with_others(plans: Plans, scans: Sequence[Scan], target: Target, seed: int) 
     not scored.
     """
     learnt = {scan.key for scan in learnable(scans)}
-    if not (others := [scan for scan in scans if scan.key not in learnt]):
+    others = [scan for scan in scans if scan.key not in learnt]
+    if not others:
         return plans
     folds: dict[str, str | None] = {}  # of each group or participant
     for scan in scans:
-        if tested := [name for name, plan in plans.items() if plan.get(scan.key) == "test"]:
+        tested = [name for name, plan in plans.items() if plan.get(scan.key) == "test"]
+        if tested:
             folds[scan.group or scan.key] = tested[0]
         elif scan.key in learnt:
             folds[scan.group or scan.key] = None
-    if free := [scan for scan in others if (scan.group or scan.key) not in folds]:
+    free = [scan for scan in others if (scan.group or scan.key) not in folds]
+    if free:
         names = list(plans)
         folds |= {unit: names[place % len(names)] for place, unit in enumerate(lined_up(free, target, seed))}
     return {

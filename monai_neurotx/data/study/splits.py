@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from monai_neurotx.data.layouts.discovery import participant_key
+from monai_neurotx.data.layouts.participants import participant_key
 from monai_neurotx.data.phenotypes.target import Target
 from monai_neurotx.data.study.cohort import Scan
 from monai_neurotx.io.tables import read_table

@@ -33,8 +33,8 @@ def _clocks(cohort: Cohort, header: list[str]) -> Iterator[list[float | None]]:
         elif is_age(column) or (named and words - _SINCE <= {named, named[:-1]}):
             read, unit = Column.read(cohort, column), unit_of(cohort, column) or named
             numbers = [None if read.is_unknown(cell) else read.numbers.get(cell) for cell in cells]
-            if unit in PER_YEAR or (unit is None and all(own < OLDEST for own in numbers if own)):
-                yield [own and own / PER_YEAR[unit or "years"] for own in numbers]
+            if unit in PER_YEAR or (unit is None and all(time < OLDEST for time in numbers if time)):
+                yield [time and time / PER_YEAR[unit or "years"] for time in numbers]
 
 
 def assign_times(cohort: Cohort) -> None:
@@ -45,7 +45,7 @@ def assign_times(cohort: Cohort) -> None:
         seen: dict[str, set[float | None]] = defaultdict(set)
         for scan, time in zip(cohort.scans, times, strict=True):
             seen[scan.key] |= {time} - {None}
-        if any(len(own) > 1 for own in seen.values()):
+        if any(len(found) > 1 for found in seen.values()):
             for scan, time in zip(cohort.scans, times, strict=True):
                 scan.years = time
             return

@@ -97,7 +97,7 @@ class Folder:
         return self._read(take)
 
     def scans_among(self, files: Sequence[Path], glob: str) -> Cohort:
-        found = Found(self.root, dict.fromkeys(files, "scans"), chosen=True, own=T1_WORD)
+        found = Found(self.root, dict.fromkeys(files, "scans"), chosen=True, scan_word=T1_WORD)
         cohort = self._read(
             lambda matching: matching.take_found(found, self.unlisted or not matching.table, ())
         )

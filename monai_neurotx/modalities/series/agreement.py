@@ -23,8 +23,9 @@ def numbered(count: int) -> list[str]:
 
 def _plain(name: str) -> str:
     """Without what changes when a file is saved again: letter case, punctuation and a number's spelling."""
+    name = _DECORATION.sub("", name)
     try:
-        return f"{float(name := _DECORATION.sub('', name)):.12g}"
+        return f"{float(name):.12g}"
     except ValueError:
         return re.sub(r"[\W_]", "", name.casefold())
 
@@ -43,18 +44,20 @@ def has_names(header: str) -> bool:
 @lru_cache(64)
 def difference(header: str, wanted_header: str, whose: str) -> str | None:
     """How the regions of a tab-joined header differ from those wanted, with the remedy. `whose` has those."""
-    names, wanted_names = header.split("\t"), wanted_header.split("\t")
-    own, wanted = list(map(_plain, names)), list(map(_plain, wanted_names))
-    if not (header and wanted_header) or own == wanted or len(own) != len(wanted):
+    names = header.split("\t")
+    wanted_names = wanted_header.split("\t")
+    found = list(map(_plain, names))
+    wanted = list(map(_plain, wanted_names))
+    if found == wanted or len(found) != len(wanted):
         return None
-    if sorted(own) == sorted(wanted):
+    if sorted(found) == sorted(wanted):
         return (
             f"names its regions in another order than {whose}. "
             f"Put its columns in this order: {some(wanted_names)}."
         )
-    if _only_counts(own) or _only_counts(wanted) or names == numbered(len(names)):
+    if not has_names(header) or _only_counts(wanted):
         return None
-    index = next(index for index in range(len(own)) if own[index] != wanted[index])
+    index = next(index for index, name in enumerate(found) if name != wanted[index])
     return (
         f"has other regions than {whose}: region {index + 1} is {names[index]!r}, "
         f"not {wanted_names[index]!r}. Use one atlas or, if it is the same, give the regions the same names."
@@ -68,15 +71,16 @@ def same_atlas(first: Path, second: Path) -> bool:
     return np.array_equal(ranks[0], ranks[1]) and np.allclose(images[0].affine, images[1].affine, atol=1e-3)
 
 
-def other_regions(given: Path, own: Path) -> bool:
-    """Whether `given` has as many regions as `own`, but other ones, and is not just on another grid."""
+def other_regions(given: Path, trained: Path) -> bool:
+    """Whether `given` has as many regions as `trained`, but other ones, and is not just on another grid."""
     from nilearn.image import resample_to_img
 
-    (image, labels), (own_image, own_labels) = load_atlas(given), load_atlas(own)
-    if len(labels) != len(own_labels) or is_native(image) or is_native(own_image):
+    image, labels = load_atlas(given)
+    run_image, run_labels = load_atlas(trained)
+    if len(labels) != len(run_labels) or is_native(image) or is_native(run_image):
         return False
-    found = np.asarray(resample_to_img(image, own_image, interpolation="nearest").dataobj)
-    wanted = np.asarray(own_image.dataobj)
+    found = np.asarray(resample_to_img(image, run_image, interpolation="nearest").dataobj)
+    wanted = np.asarray(run_image.dataobj)
     both = (found > 0) & (wanted > 0)
-    agree = np.searchsorted(labels, found[both]) == np.searchsorted(own_labels, wanted[both])
+    agree = np.searchsorted(labels, found[both]) == np.searchsorted(run_labels, wanted[both])
     return not both.any() or agree.mean() < LEAST_AGREEMENT

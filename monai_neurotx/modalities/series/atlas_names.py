@@ -32,15 +32,16 @@ def atlas_name(path: Path, participant: str = "") -> str:
         labels = [entity(path, key) for key in ("atlas", "seg", "scale")]
         order = re.fullmatch(r"(?i).*(networks|parcels).*", entity(path, "desc") or "")
         return " ".join(filter(None, [*labels, order and order.group()]))
-    own = re.compile(rf"(?<![^\W_])(sub-)?{re.escape(participant)}(?![^\W_])")
-    names = (own.sub(" ", name) if participant else name for name in (stem(path), path.parent.name))
-    return next((found.group() for name in names if (found := _ATLAS.search(name))), "")
+    id_ = re.compile(rf"(?<![^\W_])(sub-)?{re.escape(participant)}(?![^\W_])")
+    names = (id_.sub(" ", name) if participant else name for name in (stem(path), path.parent.name))
+    return next((found.group() for found in map(_ATLAS.search, names) if found), "")
 
 
 def name_atlases(scans: Iterable[Scan]) -> None:
     """A prepared dataset keeps this among each scan's QC figures, since its files have other names."""
     for scan in scans:
-        if name := atlas_name(scan.source, scan.key):
+        name = atlas_name(scan.source, scan.key)
+        if name:
             scan.qc = scan.qc | {"atlas_name": name}
 
 
@@ -53,7 +54,8 @@ def check_atlases(cohort: Cohort, scans: Sequence[Scan], wanted: str, header: st
     """Refuse scans named after another atlas than `wanted`, unless headers show their regions to agree."""
     others = set()
     for scan in scans:
-        name, by_header = scan.qc.get("atlas_name"), has_names(header) and has_names(scan.qc["region_names"])
+        name = scan.qc.get("atlas_name")
+        by_header = has_names(header) and has_names(scan.qc["region_names"])
         if name and wanted and _plain(name) != _plain(wanted) and not by_header:
             others.add(name)
             scan.qc = scan.qc | {"flags": [*scan.qc["flags"], "named after another atlas"]}

@@ -35,7 +35,7 @@ def _words(pattern: str) -> re.Pattern[str]:
 
 
 _SERIES_WORD = _words(r"time[-_ ]?(?:series|courses?)|ts|tcs?|rois?|roisignals|signals")
-_OWN_WORD = _words(rf"{_SERIES_WORD.pattern}|bold|r?s?fmri|rest(?:ing)?")
+_SCAN_WORD = _words(rf"{_SERIES_WORD.pattern}|bold|r?s?fmri|rest(?:ing)?")
 _KINDS = {
     MATRICES: _words(
         r"relmat|conmat|connectomes?|connectivity|(?:roi)?correlations?|corr(?:mat)?|conn|fc|"
@@ -65,7 +65,7 @@ _ID_HEADER = re.compile(r"(?i)\W*(participant|subject|sub)?[-_ ]?(id|subject)\b"
 
 def find_series(folder: Path, atlas: Path | None = None) -> Found:
     """Files of region time series, and BOLD images. Rules choose one of the two kinds."""
-    found = Found(folder, own=_OWN_WORD, look=_look, alike={"tasks": _task, "atlases": _atlas})
+    found = Found(folder, scan_word=_SCAN_WORD, look=_look, alike={"tasks": _task, "atlases": _atlas})
     for parent, names in found.walk():
         for path in (parent / name for name in names):
             if format_of(path) in SERIES_SUFFIXES:
@@ -216,7 +216,7 @@ def _sort_images(found: Found) -> None:
         name = without_entities(stem(paths[0]))
         if stem(paths[0]).endswith("_bold") and entity(paths[0], "part") in (None, "mag"):
             found.named.update(paths)
-        elif has_bids or _OTHER_IMAGE.search(_OWN_WORD.split(name)[-1]):
+        elif has_bids or _OTHER_IMAGE.search(_SCAN_WORD.split(name)[-1]):
             found.pass_over(paths, "other images", spare=not _OTHER_IMAGE.search(name))
         elif all(map(_is_3d, paths[:3])):
             flat += paths

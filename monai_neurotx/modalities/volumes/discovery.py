@@ -37,7 +37,7 @@ _FREESURFER_FOLDERS = ("mri", "surf", "label", "stats", "tmp", "touch", "trash",
 
 def find_volumes(folder: Path) -> Found:
     """T1w files and DICOM series, by their BIDS suffix, their place, their header or their name."""
-    found = Found(folder, own=T1_WORD, look=_look, grid=_grid)
+    found = Found(folder, scan_word=T1_WORD, look=_look, grid=_grid)
     subjects = set()
     series: dicom.Series = {}
     for parent, names in found.walk():
