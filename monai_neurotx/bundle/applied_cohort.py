@@ -4,6 +4,7 @@ The components build even before a run or scans are named, as MONAI's checks of 
 then says what is missing.
 """
 
+from monai_neurotx.utils.parsing import parser_of
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -184,14 +185,14 @@ def network_of(bundle: str, bundle_root: str | Path) -> nn.Module:
         presets = list_networks(bundle)
         return create_network(presets[0]) if presets else Incomplete("each of its inputs")
     definition = guarded({} if run.record.inputs else run.train_config["network_def"], run.record.lacks)
-    return ConfigParser(run.train_config | {"network_def": definition}).get_parsed_content("network_def")
+    return parser_of(run.train_config | {"network_def": definition}).get_parsed_content("network_def")
 
 
 def preprocessing_of(settings: Settings) -> Any:
     """The `preprocessing` of the run in the `bundle_root` of `settings`; without a run, the bundle's."""
     run = Run.find(as_run(settings.run_folder))
     config = run.train_config if run else bundle_files(kind_of(settings.bundle))["train.json"]
-    return ConfigParser({"preprocessing": {"_target_": "Compose"}} | config).get_parsed_content(
+    return parser_of({"preprocessing": {"_target_": "Compose"}} | config).get_parsed_content(
         "preprocessing"
     )
 

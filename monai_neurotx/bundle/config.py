@@ -1,5 +1,6 @@
 """The config that a job runs from: its settings, its components and the bundle around it."""
 
+from monai_neurotx.utils.parsing import parser_of
 import copy
 import inspect
 import json
@@ -63,7 +64,7 @@ class Config:
         path: Path, bundle: str, job: str, content: dict[str, Any] | None = None, tested: bool = True
     ) -> "Config":
         """Read the config in `path`, unless its `content` is given."""
-        parser = ConfigParser()
+        parser = parser_of()
         parser.read_config(content or [path])
         if path.with_name("metadata.json").is_file():
             parser.read_meta([path.with_name("metadata.json")])
@@ -90,7 +91,7 @@ class Config:
     def again(self, **settings: Any) -> "Config":
         """The same config with none of its components built, and with these settings."""
         content = self.parser.get()
-        parser = ConfigParser(self.raw() | {"_meta_": content.get("_meta_", {})})
+        parser = parser_of(self.raw() | {"_meta_": content.get("_meta_", {})})
         given = {name: value for name, value in content["cohort"].items() if name in _COHORT_ARGUMENTS}
         config = replace(self, parser=parser, command_line=())
         return config.set(self.settings.own() | settings).with_cohort(**given)

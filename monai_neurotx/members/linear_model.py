@@ -1,5 +1,6 @@
 """A `LinearModel` as a member: ridge regression on its features, whose weights become its head."""
 
+from torch import Tensor
 from typing import Self
 
 import torch
@@ -29,6 +30,12 @@ class RidgeNetwork(Network):
         held, validated = ridge.held_out(subjects, target), self.train().scans
         self.fitted_held_out = HeldOut(held.scans, held.outputs, HeldOut(validated, held.of(validated)))
         return self
+
+    def forward(self, subjects: Subjects) -> Tensor:
+        """From the view, which a study keeps in memory for all of its folds."""
+        if self.harmonised:
+            return super().forward(subjects)
+        return self.network.head(subjects.view(FixedFeatures(self.network)))
 
     def describe(self, fitting: Fitting) -> list[str]:
         features = LINEAR_PATHS.get(type(self.network), "fixed features")

@@ -1,5 +1,6 @@
 """A run on disk. It is a MONAI bundle, whose metadata also records how it was trained."""
 
+from monai_neurotx.utils.parsing import parser_of
 import copy
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -201,7 +202,7 @@ class Run:
 
     def component(self, name: str) -> Any:
         """A new instance of `network_def`, `preprocessing` or another part of the run's `train.json`."""
-        return ConfigParser(self.train_config).get_parsed_content(name)
+        return parser_of(self.train_config).get_parsed_content(name)
 
     def network(self) -> nn.Module:
         """A new instance of the trained network, in eval mode."""

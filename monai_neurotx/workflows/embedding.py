@@ -1,5 +1,6 @@
 """The job behind `embed.json`: each scan's features, for the user's own statistics."""
 
+from monai_neurotx.utils.parsing import parser_of
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -105,7 +106,7 @@ def _views(
         preprocessing = run.component("preprocessing")
     else:
         steps = {"_target_": "Compose", "transforms": list(modality.wiring.preprocessing)}
-        preprocessing = ConfigParser({"steps": steps}).get_parsed_content("steps")
+        preprocessing = parser_of({"steps": steps}).get_parsed_content("steps")
     subjects = Subjects.of(scans, loader_of(preprocessing), settings.cache)
 
     def matrix(build: Callable[[], View]) -> np.ndarray:

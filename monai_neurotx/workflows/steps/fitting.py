@@ -35,7 +35,9 @@ class Fitted(NamedTuple):
     training: dict[str, Any]
 
     def test_outputs(self, config: Config) -> np.ndarray:
-        evaluator = config.component("test::evaluator")
+        """A ridge model has the scans' features already, so only an edit calls for the evaluator."""
+        is_plain = not self.training["history"] and config.raw().get("test") == config.shipped.get("test")
+        evaluator = None if is_plain else config.component("test::evaluator")
         if evaluator:
             evaluator.network = self.model.module(self.tested.cache)
         return model_outputs(evaluator, self.model, self.tested)
