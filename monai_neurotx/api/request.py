@@ -11,7 +11,6 @@ from monai_neurotx.utils.configs import bundle_of, check_storable, shipped_bundl
 from monai_neurotx.utils.errors import InputError, refuse, unknown_name
 from monai_neurotx.utils.files import json_digest, read_json
 from monai_neurotx.utils.settings import SETTINGS, convert, default_cache_dir, settings_in, unknown_setting
-from monai_neurotx.utils.startup import importing
 
 if TYPE_CHECKING:
     from monai_neurotx.bundle.config import Config
@@ -61,9 +60,7 @@ def open_config(bundle: PathLike, job: str, given: Mapping[str, Any], tested: bo
     for name in (name for name in TABLES if _is_frame(settings.get(name))):
         settings[name] = _save_frame(name, settings)
 
-    with importing():
-        import monai_neurotx.workflows  # noqa: F401 (which the config imports later)
-        from monai_neurotx.bundle.config import Config
+    from monai_neurotx.bundle.config import Config
 
     if str(root := path.parents[1].absolute()) not in sys.path and (root / "scripts").is_dir():
         sys.path.insert(1, str(root))  # as MONAI does, for a bundle's own code

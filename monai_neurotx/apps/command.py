@@ -5,6 +5,7 @@ torch and MONAI take seconds to import, so that waits until the command line has
 
 import argparse
 import filecmp
+import gc
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,7 +21,6 @@ from monai_neurotx.utils.configs import shipped_bundles
 from monai_neurotx.utils.errors import InputError, refuse, some, unknown_name
 from monai_neurotx.utils.files import copy_file, read_json
 from monai_neurotx.utils.settings import SETTINGS, Setting, settings_in
-from monai_neurotx.utils.startup import request_quick_start
 from monai_neurotx.utils.stopping import stop_plainly
 
 COMMANDS = {name: str(job.__doc__).partition("\n")[0] for name, job in JOBS.items()} | {
@@ -44,9 +44,10 @@ LABEL_DEFAULTS = dict.fromkeys(LABEL) | {"host": "127.0.0.1", "port": 8000}
 
 def main() -> None:
     stop_plainly()
-    if sys.argv[1:2] == ["inference"]:
-        request_quick_start()
+    # Importing MONAI makes millions of objects and no garbage, which Python would keep looking for.
+    gc.set_threshold(100_000)
     run(sys.argv[1:])
+    gc.freeze()
 
 
 def run(words: Sequence[str]) -> None:

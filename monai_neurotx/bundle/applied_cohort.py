@@ -4,7 +4,6 @@ The components build even before a run or scans are named, as MONAI's checks of 
 then says what is missing.
 """
 
-from monai_neurotx.utils.parsing import parser_of
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -12,7 +11,6 @@ from typing import Any
 
 import torch
 from ignite import distributed as idist
-from monai.bundle import ConfigParser
 from monai.engines import default_prepare_batch
 from torch import nn
 
@@ -39,6 +37,7 @@ from monai_neurotx.runs.model import restore_model
 from monai_neurotx.runs.run import Run
 from monai_neurotx.utils.configs import unprotect, with_hashes
 from monai_neurotx.utils.errors import refuse, some
+from monai_neurotx.utils.parsing import parser_of
 from monai_neurotx.utils.settings import Settings
 from monai_neurotx.views.subjects import Subjects
 
@@ -192,9 +191,7 @@ def preprocessing_of(settings: Settings) -> Any:
     """The `preprocessing` of the run in the `bundle_root` of `settings`; without a run, the bundle's."""
     run = Run.find(as_run(settings.run_folder))
     config = run.train_config if run else bundle_files(kind_of(settings.bundle))["train.json"]
-    return parser_of({"preprocessing": {"_target_": "Compose"}} | config).get_parsed_content(
-        "preprocessing"
-    )
+    return parser_of({"preprocessing": {"_target_": "Compose"}} | config).get_parsed_content("preprocessing")
 
 
 def with_weights(network: nn.Module, preprocessing: Any, cohort: AppliedCohort) -> nn.Module:

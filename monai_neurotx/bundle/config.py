@@ -1,6 +1,5 @@
 """The config that a job runs from: its settings, its components and the bundle around it."""
 
-from monai_neurotx.utils.parsing import parser_of
 import copy
 import inspect
 import json
@@ -24,6 +23,7 @@ from monai_neurotx.runs.run import Run
 from monai_neurotx.utils.configs import bundle_of, laid_over, protect, unprotect, with_hashes
 from monai_neurotx.utils.errors import InputError, input_error, refuse, unknown_name, unwrapped
 from monai_neurotx.utils.files import read_json
+from monai_neurotx.utils.parsing import parser_of
 from monai_neurotx.utils.settings import SETTINGS, Settings, settings_in, unknown_setting
 from monai_neurotx.utils.stopping import monai_command_line, stop_plainly_under_monai
 

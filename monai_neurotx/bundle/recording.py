@@ -37,7 +37,7 @@ PARTS = ("preset", "network_def", "preprocessing", "train", "validate", "test") 
 def used_inputs(settings: Settings, study: Study) -> Json:
     """A digest of each thing beside the scans and labels that a result depends on, under its plural name."""
     scans = study.cohort.scans
-    usual = study.covariates.with_usual(study.cohort, study.target.column)
+    usual = study.usual_covariates
     values: dict[str, list[Any]] = {
         "ages, sexes or sites": [(usual.of(scan), scan.site) for scan in scans],
         "sites for harmonise": [scan.batch for scan in scans],

@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterable, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 from monai_neurotx.bundle.cohorts import open_cohort
@@ -69,6 +70,10 @@ class Study:
         if load not in self.memories:
             self.memories.clear()
         return self.memories.setdefault(load, ViewMemory())
+
+    @cached_property
+    def usual_covariates(self) -> Covariates:
+        return self.covariates.with_usual(self.cohort, self.target.column)
 
     @property
     def synthetic(self) -> bool:

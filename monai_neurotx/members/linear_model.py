@@ -1,9 +1,9 @@
 """A `LinearModel` as a member: ridge regression on its features, whose weights become its head."""
 
-from torch import Tensor
 from typing import Self
 
 import torch
+from torch import Tensor
 
 from monai_neurotx.data.phenotypes.target import Target
 from monai_neurotx.members.base import HeldOut

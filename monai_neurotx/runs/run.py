@@ -1,6 +1,5 @@
 """A run on disk. It is a MONAI bundle, whose metadata also records how it was trained."""
 
-from monai_neurotx.utils.parsing import parser_of
 import copy
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -9,7 +8,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from monai.bundle import ConfigParser
 from torch import nn
 
 from monai_neurotx.data.items import Load, loader_of
@@ -27,6 +25,7 @@ from monai_neurotx.utils.arrays import Arrays, load_arrays, save_arrays
 from monai_neurotx.utils.configs import unprotect
 from monai_neurotx.utils.errors import InputError
 from monai_neurotx.utils.files import check_version, read_json, write_json
+from monai_neurotx.utils.parsing import parser_of
 
 WEIGHTS = "models/model.pt"
 FEATURES = "models/features.npz"

@@ -13,7 +13,6 @@ import psutil
 from joblib.externals import loky
 
 from monai_neurotx.utils.errors import InputError
-from monai_neurotx.utils.startup import importing, request_quick_start
 
 T = TypeVar("T")
 Task = Callable[[list[Any]], list[Any]]
@@ -36,13 +35,6 @@ def default_workers() -> int:
     """One for each usable core, up to 8, divided among torchrun's processes on this machine."""
     processes = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
     return max(1, min(loky.cpu_count(), MOST_DEFAULT_WORKERS) // processes)
-
-
-def _start_worker(parent: int) -> None:
-    _end_with(parent)
-    request_quick_start()
-    with importing():
-        import monai  # noqa: F401 (as the work would, but without the libraries that MONAI only looks for)
 
 
 def _end_with(parent: int) -> None:
@@ -69,9 +61,7 @@ def in_workers(work: Callable[[Any], T], items: Sequence[Any], workers: int) -> 
         yield from map(work, items)
         return
     # Unlike multiprocessing, loky neither forks a threaded process nor runs the user's script again.
-    pool = loky.ProcessPoolExecutor(
-        workers, env=ONE_THREAD, initializer=_start_worker, initargs=(os.getpid(),)
-    )
+    pool = loky.ProcessPoolExecutor(workers, env=ONE_THREAD, initializer=_end_with, initargs=(os.getpid(),))
     try:
         for job in as_completed([pool.submit(work, item) for item in items]):
             yield job.result()

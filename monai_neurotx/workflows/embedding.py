@@ -1,13 +1,11 @@
 """The job behind `embed.json`: each scan's features, for the user's own statistics."""
 
-from monai_neurotx.utils.parsing import parser_of
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
-from monai.bundle import ConfigParser
 
 from monai_neurotx.bundle.applied_cohort import AppliedCohort, report_failures
 from monai_neurotx.bundle.backbone import check_backbone
@@ -26,6 +24,7 @@ from monai_neurotx.runs.output import OutputFolder, check_replaceable
 from monai_neurotx.runs.run import Run
 from monai_neurotx.utils.arrays import Arrays, save_arrays
 from monai_neurotx.utils.errors import InputError, refuse, unknown_name
+from monai_neurotx.utils.parsing import parser_of
 from monai_neurotx.utils.settings import Settings
 from monai_neurotx.views.base import NetworkFeatures, View
 from monai_neurotx.views.subjects import Subjects

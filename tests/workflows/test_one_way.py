@@ -75,14 +75,18 @@ def test_every_way_of_fitting_is_adapted_exported_and_explained(cohorts, bundle,
     chosen = {"select": "participant_id in home000,home001"}
     maps = ntx.saliency(bundle, bundle_root=pooled, **chosen, output_dir=tmp_path / "maps").path
     explained = pd.read_table(next(maps.rglob("saliency.tsv"))).set_index("participant_id").fold
-    assert explained.to_dict() == pooled.predictions.set_index("participant_id").fold[explained.index].to_dict()
+    assert (
+        explained.to_dict() == pooled.predictions.set_index("participant_id").fold[explained.index].to_dict()
+    )
 
 
 def test_several_inputs_take_edits_and_run_in_onnx(cohorts, tmp_path):
     pytest.importorskip("onnxruntime")
     home, new = scans(cohorts, "home", "multimodal"), scans(cohorts, "elsewhere", "multimodal")
     edits = {"train#trainer#max_epochs": 2, "amp": False}
-    run = ntx.train("multimodal", **home, **learning("multimodal", True), **edits, output_dir=tmp_path / "run")
+    run = ntx.train(
+        "multimodal", **home, **learning("multimodal", True), **edits, output_dir=tmp_path / "run"
+    )
     assert len(run.inputs["rest"].metrics["history"]) == 2
     folder = new.pop("dataset_dir")
     exact, exported = (run.predict(folder, runtime=runtime).prob_planted for runtime in ("torch", "onnx"))

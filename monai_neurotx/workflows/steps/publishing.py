@@ -48,7 +48,7 @@ class Publication:
         run, cohort, charts = self.run, self.cohort, Charts(folder / "figures", summary)
         trainings = list(trained["folds"].values()) if "folds" in trained else [trained]
         searches, tuned = searches_in(trained), tuned_by_fold(trained)
-        # Drawing takes longer than fitting a linear model, and the pooled report shows all folds.
+        # Figures and the files for a paper take longer than a linear model, and are made of all folds.
         is_fold = folder.parent.name == "folds" and run.record.settings.get("fold") is not None
         local = Local() if is_fold else self.write_local()
         saliency = saliency and saliency | local.marked
@@ -73,24 +73,25 @@ class Publication:
             tuned=tuned,
             local=local,
         )
-        columns = self.covariates.with_usual(cohort, run.target.column)
-        write_table(folder / "demographics.tsv", table_one(cohort, run, columns))
-        by_split = demographics({"all": cohort.scans, **self.splits}, run, columns)
-        write_table(folder / "demographics_by_split.tsv", by_split)
-        training = {"chosen_by": trainings[0].get("chosen_by"), "tuned": tuned}
-        model = describe_model(run, summary | training, self.modality.elsewhere)
-        write_methods(
-            folder / "methods.md",
-            cohort,
-            summary,
-            self.splits,
-            run=run,
-            job=next(iter(self.settings.values())),
-            inside=[*self.modality.methods(run, cohort.scans), *model],
-            searches=searches,
-            shown_settings=shown_settings,
-            rounds_of=rounds_of,
-            local=local,
-        )
+        if not is_fold:
+            columns = self.covariates.with_usual(cohort, run.target.column)
+            write_table(folder / "demographics.tsv", table_one(cohort, run, columns))
+            by_split = demographics({"all": cohort.scans, **self.splits}, run, columns)
+            write_table(folder / "demographics_by_split.tsv", by_split)
+            training = {"chosen_by": trainings[0].get("chosen_by"), "tuned": tuned}
+            model = describe_model(run, summary | training, self.modality.elsewhere)
+            write_methods(
+                folder / "methods.md",
+                cohort,
+                summary,
+                self.splits,
+                run=run,
+                job=next(iter(self.settings.values())),
+                inside=[*self.modality.methods(run, cohort.scans), *model],
+                searches=searches,
+                shown_settings=shown_settings,
+                rounds_of=rounds_of,
+                local=local,
+            )
         results.write_results(folder, scores, summary)
         print("\n".join([*headline(summary), f"Results are in {folder}"]), flush=True)
