@@ -41,7 +41,12 @@ def connection_saliency(network: nn.Module, series: Tensor) -> Tensor:
     point = series.detach().requires_grad_()
     with eval_mode(network), torch.enable_grad():
         scores = class_scores(network(point[None]))[0]
-        gradients = torch.stack([torch.autograd.grad(s, point, retain_graph=True)[0] for s in scores])
+        # The classes' scores sum to zero, so the last one's gradient follows from the others'.
+        each = [
+            torch.autograd.grad(score, point, retain_graph=True)[0]
+            for score in scores[: max(1, len(scores) - 1)]
+        ]
+        gradients = torch.stack([*each, -sum(each)][: len(scores)])
     mixing = gradients @ series.detach().T
     # Standardising again takes back the part of region j that region i held already.
     mixing = mixing - mixing.diagonal(dim1=1, dim2=2)[:, :, None] * correlations(series.detach())

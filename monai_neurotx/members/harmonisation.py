@@ -14,7 +14,8 @@ Blocks = Iterable[tuple[slice, np.ndarray]]
 
 
 def _batches(scans: Sequence[Scan]) -> list[Batch]:
-    if not (batches := [scan.batch for scan in scans if scan.batch]) or len(batches) < len(scans):
+    batches = [scan.batch for scan in scans if scan.batch]
+    if not batches or len(batches) < len(scans):
         raise InputError("A model that was trained with harmonise needs each scan's site. Use its predict.")
     return batches
 
@@ -29,47 +30,48 @@ class Harmoniser:
 
     def __init__(self, owner: str, arrays: Arrays) -> None:
         self.prefix = f"{owner}_combat_"
-        self.own = {k.removeprefix(self.prefix): v for k, v in arrays.items() if k.startswith(self.prefix)}
+        self.arrays = {k.removeprefix(self.prefix): v for k, v in arrays.items() if k.startswith(self.prefix)}
 
     def __bool__(self) -> bool:
-        return bool(self.own)
+        return bool(self.arrays)
 
     def state(self) -> Arrays:
-        return {self.prefix + name: values for name, values in self.own.items()}
+        return {self.prefix + name: values for name, values in self.arrays.items()}
 
     @property
     def _combat(self) -> ComBat:
-        return ComBat(*(self.own[name] for name in ComBat._fields))
+        return ComBat(*(self.arrays[name] for name in ComBat._fields))
 
     def _design(self, scans: Sequence[Scan]) -> np.ndarray:
-        if "covariates" not in self.own:
+        if "covariates" not in self.arrays:
             return np.zeros((len(scans), 0))
-        return regressors(self.own, [batch.covariates for batch in _batches(scans)]) - self.own["centre"]
+        return (
+            regressors(self.arrays, [batch.covariates for batch in _batches(scans)]) - self.arrays["centre"]
+        )
 
     def fit(self, blocks: Blocks, scans: Sequence[Scan]) -> None:
         (names, sites), covariates = site_numbers(scans), [batch.covariates for batch in _batches(scans)]
-        self.own = fit_design(covariates) if covariates[0] else {}
-        self.own |= {"centre": regressors(self.own, covariates).mean(0)} if self.own else {}
+        self.arrays = fit_design(covariates) if covariates[0] else {}
+        self.arrays |= {"centre": regressors(self.arrays, covariates).mean(0)} if self.arrays else {}
         combat = ComBat.fit((block for _, block in blocks), self._design(scans), sites)
-        self.own |= {"sites": names, **combat._asdict()}
+        self.arrays |= {"sites": names, **combat._asdict()}
 
     def add_sites(self, blocks: Blocks, scans: Sequence[Scan]) -> None:
         """Estimate these scans' sites from them, in the place of any earlier estimate."""
         names, sites = site_numbers(scans)
-        new, kept = (
-            self._combat.of_new_sites(blocks, self._design(scans), sites),
-            ~np.isin(self.own["sites"], names),
-        )
+        new = self._combat.of_new_sites(blocks, self._design(scans), sites)
+        kept = ~np.isin(self.arrays["sites"], names)
         for name, values in {"sites": names, "shifts": new.shifts, "scales": new.scales}.items():
-            self.own[name] = np.concatenate([self.own[name][kept], values])
+            self.arrays[name] = np.concatenate([self.arrays[name][kept], values])
 
     def apply(self, values: np.ndarray, scans: Sequence[Scan]) -> np.ndarray:
         return self.applier(scans)(slice(None), values)
 
     def applier(self, scans: Sequence[Scan]) -> Callable[[slice, np.ndarray], np.ndarray]:
         """For any columns of these scans' features."""
-        known, wanted = self.own["sites"].tolist(), [batch.site for batch in _batches(scans)]
-        if unknown := sorted(set(wanted) - set(known)):
+        known, wanted = self.arrays["sites"].tolist(), [batch.site for batch in _batches(scans)]
+        unknown = sorted(set(wanted) - set(known))
+        if unknown:
             raise InputError(f"ComBat has no estimate for the site {some(unknown)}. Adapt the run to it.")
         combat, design, sites = self._combat, self._design(scans), np.array([*map(known.index, wanted)])
         return lambda columns, values: combat.apply(values, design, sites, columns)

@@ -55,7 +55,8 @@ class Ridge(Member):
 
     def harmonised_features(self, subjects: Subjects) -> Tensor:
         features = self.features(subjects)
-        if not (harmoniser := self.harmoniser):
+        harmoniser = self.harmoniser
+        if not harmoniser:
             return features
         return torch.from_numpy(harmoniser.apply(features.detach().cpu().numpy(), subjects.scans)).to(
             features
@@ -68,7 +69,8 @@ class Ridge(Member):
         self, subjects: Subjects, function: Callable[[Subjects], Tensor]
     ) -> tuple[list[Scan], Rows]:
         groups = sessions(subjects.scans)
-        rows, ordered = Rows(len(groups), subjects.cache), subjects.subset([s for own in groups for s in own])
+        rows = Rows(len(groups), subjects.cache)
+        ordered = subjects.subset([scan for group in groups for scan in group])
         features: Any = ordered.rows(
             lambda batch: function(batch).cpu().numpy(), "Fitting a linear model", not self.reads_images
         )
@@ -87,14 +89,16 @@ class Ridge(Member):
 
     def harmonise(self, rows: Rows, participants: Sequence[Scan]) -> None:
         """Fit ComBat to the training rows, and put its values in their place."""
-        (harmoniser := self.harmoniser).fit(rows.values(), participants)
+        harmoniser = self.harmoniser
+        harmoniser.fit(rows.values(), participants)
         rows.transform(harmoniser.applier(participants))
         self.arrays, rows.sites = self.arrays | harmoniser.state(), site_numbers(participants)[1]
 
     def learn_sites(self, subjects: Subjects) -> Arrays:
         """Estimate these subjects' sites for ComBat, without their labels. Return the arrays that change."""
         unlabelled = subjects.subset([replace(scan, label=None) for scan in subjects.scans])
-        (harmoniser := self.harmoniser).add_sites(*self.unharmonised(unlabelled))
+        harmoniser = self.harmoniser
+        harmoniser.add_sites(*self.unharmonised(unlabelled))
         self.arrays = self.arrays | harmoniser.state()
         return harmoniser.state()
 

@@ -28,12 +28,12 @@ def sentences(comparison: dict[str, Any]) -> list[str]:
     """What leads the page and is printed: a sentence for each later folder."""
     metric, (first, *later) = key_metric(comparison), comparison["folders"]
     lines, (base, *figures) = cautions(comparison), comparison["metrics"]
-    for name, own, differences in zip(later, figures, comparison["differences"], strict=True):
+    for name, scores, differences in zip(later, figures, comparison["differences"], strict=True):
         found = differences[metric]
         low, high = found["interval"]
         verdict = "not distinguishable from" if found["verdict"] == "unclear" else f"{found['verdict']} than"
         lines.append(
-            f"{name} is {verdict} {first} on {comparison['n']} scans: {METRICS[metric]} {own[metric]:.3f} "
+            f"{name} is {verdict} {first} on {comparison['n']} scans: {METRICS[metric]} {scores[metric]:.3f} "
             f"against {base[metric]:.3f}, a paired difference of {found['difference']:+.3f} "
             f"(95% interval {low:+.3f} to {high:+.3f})."
         )

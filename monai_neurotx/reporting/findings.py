@@ -1,11 +1,12 @@
-"""What `metrics.json` says to a reviewer's questions. Each function yields its sentences, or none."""
+"""What `metrics.json` says to a reviewer's questions. Each function gives its sentences, if any."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from monai_neurotx.reporting.wording import (
     METRICS,
     Summary,
     amount,
+    column_name,
     column_names,
     counted,
     decimals,
@@ -15,6 +16,7 @@ from monai_neurotx.reporting.wording import (
     span,
     target_name,
 )
+from monai_neurotx.utils.errors import some
 
 Lines = Iterator[str]
 VERDICTS = {
@@ -195,11 +197,45 @@ def gap_lines(summary: Summary, metric: str) -> Lines:
     )
 
 
-def check_lines(summary: Summary, *outcomes: str) -> Lines:
-    """What the checks did, for those with one of these outcomes."""
-    for finding in summary.get("findings", ()):
+def check_lines(findings: Iterable[Summary], *outcomes: str) -> Lines:
+    """What the checks did, for those of a `metrics.json`'s `findings` that have one of these outcomes."""
+    for finding in findings:
         if finding["outcome"] in outcomes:
+            count, text = finding["participants"], finding["text"]
             details = [finding["check"]] if finding["outcome"] == "allowed" else []
-            details += [counted(finding["participants"], "participant")] if finding["participants"] else []
+            details += [counted(count, "participant")] if count and str(count) not in text.split() else []
             detail = f" ({', '.join(details)})" if details else ""
-            yield f"{finding['outcome'].capitalize()}{detail}: {finding['text']}"
+            yield f"{finding['outcome'].capitalize()}{detail}: {text}"
+
+
+def harmonisation_lines(summary: Summary) -> list[str]:
+    found = summary.get("harmonisation")
+    if not found:
+        return []
+    column, new = column_name(summary, found["column"]), found["new_sites"]
+    lines = [
+        f"From the {name}, {column} is predicted with a balanced accuracy of {told['before']:.2f} "
+        f"before ComBat and {told['after']:.2f} after it, where chance has {told['chance']:.2f}."
+        for name, told in found["site_prediction"].items()
+    ]
+    if new:
+        lines.append(
+            f"Training had nobody of {some(new)}, so ComBat estimated "
+            f"{'these sites from their' if len(new) > 1 else 'this site from its'} own scans, without labels."
+        )
+    return lines or [f"The ridge models' features were harmonised by {column} with ComBat."]
+
+
+def reliability_lines(summary: Summary) -> list[str]:
+    found = summary.get("reliability")
+    if not found:
+        return []
+    line = (
+        f"Across the repeated scans of {found['participants']} participants, the test-retest reliability of "
+        f"the {'log odds' if summary['classes'] else 'prediction'} is ICC(1,1) {found['icc']:.3f} "
+        f"({span(found['interval'])}). True change between sessions lowers it."
+    )
+    if found.get("smallest_detectable_change") is not None:
+        change = f"{found['smallest_detectable_change']:.3g} {summary.get('unit') or ''}".strip()
+        line += f" The smallest detectable change is {change}."
+    return [line]

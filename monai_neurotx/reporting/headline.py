@@ -3,12 +3,9 @@
 import math
 from typing import Any
 
-from monai_neurotx.data.phenotypes.columns import USUAL_NAMES
-from monai_neurotx.io.tables import column_key
+from monai_neurotx.io.tables import site_columns
 from monai_neurotx.reporting import findings
-from monai_neurotx.reporting.findings import Lines, check_lines
-from monai_neurotx.reporting.harmonisation import harmonisation_lines
-from monai_neurotx.reporting.inputs import reliability_lines
+from monai_neurotx.reporting.findings import Lines, check_lines, harmonisation_lines, reliability_lines
 from monai_neurotx.reporting.wording import METRICS, Summary, column_names, listed, target_name
 from monai_neurotx.utils.errors import some
 
@@ -29,7 +26,11 @@ _RESULTS = (
 
 
 def headline(summary: Summary) -> list[str]:
-    lines = [*results(summary), *check_lines(summary, "mended", "withheld"), *cautions(summary)]
+    lines = [
+        *results(summary),
+        *check_lines(summary.get("findings", ()), "mended", "withheld"),
+        *cautions(summary),
+    ]
     if "shift" in summary:
         unusual = summary["unusual"]
         lines += (
@@ -56,7 +57,7 @@ def results(summary: Summary) -> Lines:
 
 def cautions(summary: Summary) -> Lines:
     """The lines that advise the author."""
-    yield from check_lines(summary, "allowed", "noted")
+    yield from check_lines(summary.get("findings", ()), "allowed", "noted")
     stated = [finding["text"] for finding in summary.get("findings", ())]
     yield from (line for line in summary.get("warnings", ()) if line not in stated)
     yield from _confound_warnings(summary)
@@ -79,10 +80,7 @@ def _confound_warnings(summary: Summary) -> Lines:
     metric, chance = findings.skill(summary)
     intervals = {name: found.get(metric) for name, found in summary["other_intervals"].items()}
     telling = {name for name, interval in intervals.items() if interval and interval[0] > chance}
-    if (
-        "site" in telling
-        and column_key(summary.get("harmonisation", {}).get("column", "")) in USUAL_NAMES["site"]
-    ):
+    if "site" in telling and site_columns([summary.get("harmonisation", {}).get("column", "")]):
         telling.remove("site")
         yield (
             f"Warning: the sites differ in {target_name(summary)}, and ComBat removes that difference too. "

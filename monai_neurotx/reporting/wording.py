@@ -98,3 +98,9 @@ def shuffled_within(summary: Summary) -> str:
     if len(columns) > 1:
         return f" within each combination of {listed(columns)}"
     return f" within each {columns[0]}" if columns else ""
+
+
+def shown_settings(settings: Mapping[str, Any]) -> str:
+    return ", ".join(
+        f"{name.removeprefix('network_def#')} {setting(value)}" for name, value in settings.items()
+    )

@@ -24,7 +24,7 @@ from monai_neurotx.members.site import Site
 from monai_neurotx.members.site_effects import learn_sites, states_with_new_sites
 from monai_neurotx.modalities import modality_of
 from monai_neurotx.networks.adapted import uncorrected
-from monai_neurotx.reporting.harmonisation import harmonisation_lines
+from monai_neurotx.reporting.findings import harmonisation_lines
 from monai_neurotx.reporting.headline import adaptation_lines
 from monai_neurotx.reporting.model_card import write_adapted_card
 from monai_neurotx.runs import adapted

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from monai_neurotx.engines.distributed import join, on_main, say
 from monai_neurotx.modalities import kind_of
-from monai_neurotx.reporting.export_card import write_exported_card
+from monai_neurotx.reporting.model_card import write_exported_card
 from monai_neurotx.runs.ensemble import as_run
 from monai_neurotx.runs.export import export_run
 from monai_neurotx.runs.inputs import input_folder, input_runs

@@ -13,10 +13,9 @@ from monai_neurotx.evaluation.sessions import reliability
 from monai_neurotx.evaluation.training_range import outside_range
 from monai_neurotx.io.tables import write_table
 from monai_neurotx.modalities import modality_of
-from monai_neurotx.reporting.harmonisation import harmonisation_lines
+from monai_neurotx.reporting.findings import check_lines, harmonisation_lines, reliability_lines
 from monai_neurotx.reporting.headline import NO_PROFILE, adaptation_lines, shift_lines
 from monai_neurotx.reporting.inference_report import range_warnings, write_inference_report
-from monai_neurotx.reporting.inputs import reliability_lines
 from monai_neurotx.runs.inputs import scanned_inputs
 from monai_neurotx.runs.output import OutputFolder, check_replaceable
 from monai_neurotx.runs.results import CHANGES, LOCAL, about, harmonisation, write_changes
@@ -89,7 +88,9 @@ def _write_report(
     failed = [{"participant_id": guess_participant(path), "reason": why} for path, why in failures.items()]
     failed += [{"participant_id": s.participant, "reason": s.withheld} for s in cohort.scans if s.withheld]
     learnt = [f"The model learnt from {some(seen)}, whose predictions flatter it."] if seen else []
-    warnings, notes = [*warnings, *opened.warnings], [*notes, *learnt, *opened.exclusions()]
+    findings = [finding.record() for finding in opened.findings]
+    warnings = [*warnings, *check_lines(findings, "withheld", "allowed", "noted")]
+    notes = [*notes, *check_lines(findings, "mended"), *learnt, *opened.exclusions()]
     write_inference_report(
         folder / REPORT, cohort.run, scores, pictures, failed, warnings, notes, local=local
     )

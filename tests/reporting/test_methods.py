@@ -50,8 +50,8 @@ def test_a_ridge_preset_claims_no_gradient_descent(series_cohort, tmp_path):
 
 def test_a_regression_gives_the_share_that_it_fitted_and_its_folds_give_none(series_cohort, tmp_path):
     settings = {"dataset_dir": series_cohort, "target": "severity", "task": "regression", "epochs": 1}
-    folds = ntx.crossval("mhatc", **settings, augment=False, folds=2, output_dir=tmp_path)
-    text, weights = told(folds.folds["0"])
+    folds = ntx.crossval("mhatc", **settings, augment=False, folds=2, output_dir=tmp_path / "all")
+    text, weights = told(ntx.train("mhatc", **settings, output_dir=tmp_path / "one"))
     assert f"fitted on the validation scans ({weights['share'].item():.0%})" in text
-    pooled = (tmp_path / "methods.md").read_text()
+    pooled = (folds.path / "methods.md").read_text()
     assert "fitted on the validation scans." in pooled and "without augmentation" in pooled

@@ -30,9 +30,10 @@ def balanced_weights(scans: Sequence[Scan], target: Target) -> np.ndarray:
 def _units(scans: Sequence[Scan]) -> np.ndarray:
     """A number for each group, or else participant. Where there is only one, its members are parted."""
     people = [f"participant {scan.key}" for scan in scans]
-    groups = [own if s.group is None else f"group {s.group}" for s, own in zip(scans, people, strict=True)]
+    groups = [f"participant {scan.key}" if scan.group is None else f"group {scan.group}" for scan in scans]
     for names in (groups, people):
-        if (units := np.unique(names, return_inverse=True)[1]).any():
+        units = np.unique(names, return_inverse=True)[1]
+        if units.any():
             return units
     return np.arange(len(scans))
 

@@ -58,7 +58,7 @@ class Refits:
     def _inverses(self) -> list[np.ndarray]:
         """Of the whole cohort's products, plus each penalty."""
         gains = 1 / (self.values + self.variance * PENALTIES[:, None])
-        return [(self.axes * own @ self.axes.T).astype(np.float32) for own in gains]
+        return [(self.axes * gain @ self.axes.T).astype(np.float32) for gain in gains]
 
     def outputs(self, splits: Sequence[Split], target: Target) -> list[np.ndarray]:
         """For each split, the `(tested, outputs)` of the model that is fitted on it."""
@@ -80,8 +80,8 @@ class Refits:
         for row, scan in zip(split.learnt, split.scans, strict=True):
             sessions[scan.label, scan.key].append((row, scan))
         groups = [sessions[key] for key in sorted(sessions)]
-        means = np.array([self._points[[row for row, _ in own]].mean(0) for own in groups])
-        solution = fit_ridge(means, [own[0][1] for own in groups], target)
+        means = np.array([self._points[[row for row, _ in group]].mean(0) for group in groups])
+        solution = fit_ridge(means, [group[0][1] for group in groups], target)
         return self._points[split.tested] @ solution.weight.T + solution.bias
 
     def _changes(self, splits: Sequence[Split], weights: Sequence[np.ndarray]) -> np.ndarray:
@@ -90,8 +90,8 @@ class Refits:
         To give a row a weight is to divide its penalty by it.
         """
         shares = np.zeros((len(splits), len(self.gram)))
-        for own, split in zip(shares, splits, strict=True):
-            own[split.learnt] = 1 / len(split.learnt)
+        for share, split in zip(shares, splits, strict=True):
+            share[split.learnt] = 1 / len(split.learnt)
         variances = shares @ self.gram.diagonal() - (shares @ self.gram * shares).sum(1)
         changes = np.zeros(shares.shape, np.float32)
         for change, split, variance, weight in zip(changes, splits, variances, weights, strict=True):
@@ -125,7 +125,7 @@ class Refits:
             outputs.append(
                 scale * (self.gram[split.tested][:, split.learnt] @ best.amounts + best.bias) + offsets
             )
-        return outputs if target.classes else [(own - target.mean) / target.spread for own in outputs]
+        return outputs if target.classes else [(found - target.mean) / target.spread for found in outputs]
 
 
 def _solve(
@@ -136,7 +136,7 @@ def _solve(
     A split's matrix is the whole cohort's without some rows, and with `extra` on its diagonal. The diagonal
     of its inverse, which only chooses the penalty and the logits' scale, is exact to first order in `extra`.
     """
-    removed = []  # without some rows, the inverse is less by `own.T @ own`
+    removed = []  # without some rows, the inverse is less by `part.T @ part`
     for split in splits:
         gone = np.delete(np.arange(len(inverse)), split.learnt)
         rows = inverse[gone]
@@ -145,7 +145,7 @@ def _solve(
 
     def times_inverse(values: np.ndarray) -> np.ndarray:
         whole = (values.reshape(-1, len(inverse)) @ inverse).reshape(values.shape)
-        return whole - np.array([own @ part.T @ part for own, part in zip(values, removed, strict=True)])
+        return whole - np.array([goal @ part.T @ part for goal, part in zip(values, removed, strict=True)])
 
     solved = step = times_inverse(goals)
     for _ in range(MOST_STEPS):

@@ -53,7 +53,8 @@ def _exactly(problem: Problem, penalties: np.ndarray) -> tuple[np.ndarray, np.nd
         return values - intercepts @ (intercepts.T @ values)
 
     wanted = centred(root * problem.wanted)
-    if narrow := rows.width < rows.count:
+    narrow = rows.width < rows.count
+    if narrow:
         basis = centred(root * np.hstack([block for _, block in rows.blocks()], dtype=float))
         values, axes = np.linalg.eigh(basis.T @ basis)
         basis = basis @ axes
@@ -111,12 +112,12 @@ def _by_size(units: np.ndarray) -> list[np.ndarray]:
     return [np.array(batch) for batch in batches.values()]
 
 
-def _without(own: np.ndarray, residuals: np.ndarray) -> np.ndarray:
-    """Units' residuals had they not been fitted, where `own @ own.mT` is each one's hat matrix."""
-    size, rank = own.shape[1:]
+def _without(factors: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+    """Units' residuals had they not been fitted, where `factors @ factors.mT` is each one's hat matrix."""
+    size, rank = factors.shape[1:]
     if size <= rank:
-        return np.linalg.solve(np.eye(size) - own @ own.mT, residuals)
-    return residuals + own @ np.linalg.solve(np.eye(rank) - own.mT @ own, own.mT @ residuals)
+        return np.linalg.solve(np.eye(size) - factors @ factors.mT, residuals)
+    return residuals + factors @ np.linalg.solve(np.eye(rank) - factors.mT @ factors, factors.mT @ residuals)
 
 
 def _in_folds(problem: Problem, penalties: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

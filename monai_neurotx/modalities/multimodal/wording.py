@@ -32,17 +32,12 @@ def methods(run: Run, scans: Sequence[Scan]) -> list[str]:
         lines += modality.methods(runs[name], scans_of(scans, name)) if count else []
         model = describe_model(runs[name], summary, modality.elsewhere)
         lines += [line.replace("The model was", "Its model was", 1) for line in model]
-    # What holds for all the inputs is said once, in the description of the whole model.
-    whole = describe_model(run, summary)
-    shared = [PENALTY] if PENALTY in lines and PENALTY not in whole else []
-    return [line for line in lines if line != PENALTY and line not in whole] + shared
+    return [line for line in lines if line != PENALTY] + ([PENALTY] if PENALTY in lines else [])
 
 
 def supply(run: Run) -> list[str]:
-    runs, lines = (
-        input_runs(run),
-        ["Each input is optional: a participant is scored from those that they have."],
-    )
+    runs = input_runs(run)
+    lines = ["Each input is optional: a participant is scored from those that they have."]
     for name, entry in (run.record.inputs or {}).items():
         where = f"--inputs '{name}={entry['source']}'" if entry["source"] else "--features TABLES"
         lines.append(f"The input {name}, given in training as {where}.")

@@ -9,9 +9,16 @@ from monai_neurotx.data.layouts.names import stem
 from monai_neurotx.data.prepared import ATLAS
 from monai_neurotx.data.study.cohort import Scan
 from monai_neurotx.modalities.series.atlas_names import atlas_name, trained_atlas
+from monai_neurotx.reporting.wording import listed
 from monai_neurotx.runs.run import Run
 
 _ATLASES = {"ho": "Harvard-Oxford", "ez": "Eickhoff-Zilles", "tt": "Talairach-Tournoux", "aal": "AAL"}
+_CONFOUNDS = {
+    "motion": "head motion",
+    "high_pass": "slow drifts",
+    "wm_csf": "the signals of white matter and fluid",
+    "global_signal": "the global signal",
+}
 
 
 def spelt_out(atlas: str) -> str:
@@ -32,12 +39,14 @@ def methods(run: Run, scans: Sequence[Scan]) -> list[str]:
     name = trained_atlas(record.facts, record.found.get("entities", ())) or _atlas_file(record.settings)
     atlas = f" of the {spelt_out(name)}" if name else ""
     lines = [f"Each scan was a time series of {span} time points in {record.shape[0]} regions{atlas}."]
-    if images := [scan for scan in scans if "confounds" in scan.qc]:  # which tables never have
+    images = [scan for scan in scans if "confounds" in scan.qc]  # which tables never have
+    if images:
         lines.append(
             f"For {len(images)} scans, nilearn (Abraham et al., 2014) averaged the BOLD image by region."
         )
-    if cleaned := sum(bool(scan.qc["confounds"]) for scan in images):
-        strategies = ", ".join((record.preprocessing or {})["confounds"])
+    cleaned = sum(bool(scan.qc["confounds"]) for scan in images)
+    if cleaned:
+        strategies = listed(_CONFOUNDS.get(name, name) for name in (record.preprocessing or {})["confounds"])
         lines.append(f"From {cleaned} of them, fMRIPrep's confounds were regressed out ({strategies}).")
     if not any(name.startswith("preprocessing") for name in record.edits):
         lines.append("Each region was standardised.")

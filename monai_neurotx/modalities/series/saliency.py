@@ -42,12 +42,14 @@ from monai_neurotx.utils.files import atomic, safe_name
 from monai_neurotx.utils.settings import Settings
 
 PAPER_THRESHOLD = 0.6
-REPORT_SCANS = 16  # few, since every fold writes a report
+REPORT_SCANS = 16
+FOLD_SCANS = 6  # fewer, since the report pools those of all folds
 TOP_REGIONS = 10
 
 
 def group_saliency(run: Run, network: nn.Module, scans: Sequence[Scan], load: Load) -> Arrays:
-    series = (load(scan).to(device_of(network)) for scan in evenly(scans, REPORT_SCANS))
+    count = REPORT_SCANS if run.record.settings.get("fold") is None else FOLD_SCANS
+    series = (load(scan).to(device_of(network)) for scan in evenly(scans, count))
     maps = [connection_saliency(network, one).cpu().numpy() for one in series]
     limit = usual_limit(maps)
     return {"total": np.sum([limited(one, limit) for one in maps], axis=0), "count": np.array(len(maps))}

@@ -8,7 +8,8 @@ from monai_neurotx.runs.run import Run
 
 def methods(run: Run, scans: Sequence[Scan]) -> list[str]:
     record, size = run.record, " × ".join(map(str, run.record.shape))
-    if (steps := record.preprocessing) and any("to_template" in scan.qc for scan in scans):
+    steps = record.preprocessing
+    if steps and any("to_template" in scan.qc for scan in scans):
         done = ["skull-stripped with deepbet (Fisch et al., 2024)"]
         done += ["denoised"] if steps["denoise"] else []
         done += (

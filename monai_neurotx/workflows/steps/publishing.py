@@ -16,7 +16,6 @@ from monai_neurotx.reporting.headline import headline
 from monai_neurotx.reporting.methods import write_methods
 from monai_neurotx.reporting.model_methods import describe_model, is_augmented
 from monai_neurotx.reporting.report import draw_charts, write_report
-from monai_neurotx.reporting.tuning import searches_in, shown_settings, tuned_by_fold
 from monai_neurotx.runs import results
 from monai_neurotx.runs.run import Run
 from monai_neurotx.utils.arrays import Arrays
@@ -45,53 +44,49 @@ class Publication:
         trained: Mapping[str, Any],
     ) -> None:
         """`trained` is the `metrics.json` that holds the learning curves."""
-        run, cohort, charts = self.run, self.cohort, Charts(folder / "figures", summary)
+        run, charts = self.run, Charts(folder / "figures", summary)
         trainings = list(trained["folds"].values()) if "folds" in trained else [trained]
-        searches, tuned = searches_in(trained), tuned_by_fold(trained)
+        tuning = trained.get("tuning") or {}
+        searches = {"": tuning} if isinstance(tuning.get("trials"), int) else tuning  # one run's, or by fold
         # Figures and the files for a paper take longer than a linear model, and are made of all folds.
         is_fold = folder.parent.name == "folds" and run.record.settings.get("fold") is not None
-        local = Local() if is_fold else self.write_local()
-        saliency = saliency and saliency | local.marked
+        content: dict[str, Any] = {
+            "run": run,
+            "searches": searches,
+            "tuned": list(next(iter(searches.values()))["best"]) if len(searches) > 1 else [],  # in each fold
+            "local": Local() if is_fold else self.write_local(),
+        }
         charts.clear()
         caption = None
         if not is_fold:
             draw_charts(charts, scores, trainings)
-            caption = self.modality.draw_saliency(
-                run, saliency, charts.folder, summary.get("map_agreement", {})
+            sums, agreement = (
+                saliency and saliency | content["local"].marked,
+                summary.get("map_agreement", {}),
             )
-        write_report(
-            folder,
-            cohort,
-            scores,
-            summary,
-            run=run,
-            is_fold=is_fold,
-            saliency=caption,
-            settings=self.settings,
-            augmented=is_augmented(run),
-            searches=searches,
-            tuned=tuned,
-            local=local,
-        )
-        if not is_fold:
-            columns = self.covariates.with_usual(cohort, run.target.column)
-            write_table(folder / "demographics.tsv", table_one(cohort, run, columns))
-            by_split = demographics({"all": cohort.scans, **self.splits}, run, columns)
-            write_table(folder / "demographics_by_split.tsv", by_split)
-            training = {"chosen_by": trainings[0].get("chosen_by"), "tuned": tuned}
-            model = describe_model(run, summary | training, self.modality.elsewhere)
-            write_methods(
-                folder / "methods.md",
-                cohort,
-                summary,
-                self.splits,
-                run=run,
-                job=next(iter(self.settings.values())),
-                inside=[*self.modality.methods(run, cohort.scans), *model],
-                searches=searches,
-                shown_settings=shown_settings,
-                rounds_of=rounds_of,
-                local=local,
-            )
+            caption = self.modality.draw_saliency(run, sums, charts.folder, agreement)
+            self._write_for_paper(folder, summary | {"chosen_by": trainings[0].get("chosen_by")}, content)
+        content |= {"is_fold": is_fold, "settings": self.settings, "augmented": is_augmented(run)}
+        write_report(folder, self.cohort, scores, summary, saliency=caption, **content)
         results.write_results(folder, scores, summary)
         print("\n".join([*headline(summary), f"Results are in {folder}"]), flush=True)
+
+    def _write_for_paper(self, folder: Path, summary: dict[str, Any], content: Mapping[str, Any]) -> None:
+        run, cohort = self.run, self.cohort
+        columns = self.covariates.with_usual(cohort, run.target.column)
+        write_table(folder / "demographics.tsv", table_one(cohort, run, columns))
+        by_split = demographics({"all": cohort.scans, **self.splits}, run, columns)
+        write_table(folder / "demographics_by_split.tsv", by_split)
+        model = describe_model(run, summary | {"tuned": content["tuned"]}, self.modality.elsewhere)
+        # What holds for each of several inputs is said once, in the description of the whole model.
+        inputs = [line for line in self.modality.methods(run, cohort.scans) if line not in model]
+        write_methods(
+            folder / "methods.md",
+            cohort,
+            summary,
+            self.splits,
+            job=next(iter(self.settings.values())),
+            inside=inputs + model,
+            rounds_of=rounds_of,
+            **content,
+        )

@@ -16,7 +16,7 @@ from monai_neurotx.bundle.recording import job_key, used_inputs
 from monai_neurotx.bundle.study import Study, split_seed
 from monai_neurotx.engines.distributed import each_alone, is_main, on_main, say
 from monai_neurotx.engines.forecast import spoken
-from monai_neurotx.reporting.tuning import shown_settings
+from monai_neurotx.reporting.wording import shown_settings
 from monai_neurotx.runs.locks import hold
 from monai_neurotx.runs.resuming import changed_inputs
 from monai_neurotx.runs.run import Run
