@@ -57,7 +57,13 @@ def test_answers_and_codes_for_no_family_group_nobody(cohort_with):
     "pattern",
     [
         *("OAS1_{:04}_MR{}", "sub-{:02}_ses-{}", "S{:02}v{}", "{:03}-{}", "v{1}_{0:03}", "A{:04}_d01{}0"),
-        *("P{:03}_T{}", "sub-{:02}wave{}", "{:03}.{}", "IXI{:03}-HH-visit{}"),
+        *(
+            "P{:03}_T{}",
+            "sub-{:02}wave{}",
+            "{:03}.{}",
+            "IXI{:03}-HH-visit{}",
+            "sub-INV{:X}KQ_ses-{}YearFollowUp",
+        ),
     ],
 )
 def test_ids_that_differ_only_in_a_visit_are_grouped(cohort_with, pattern):
@@ -67,7 +73,14 @@ def test_ids_that_differ_only_in_a_visit_are_grouped(cohort_with, pattern):
 
 @pytest.mark.parametrize(
     "pattern",
-    ["site{1}_{0:02}", "UM_{1}_005{0:04}", "{1:03}_S_{0:04}", "lab_scan{1}{0}", "IXI{1}{0:02}-HH-1211"],
+    [
+        "site{1}_{0:02}",
+        "UM_{1}_005{0:04}",
+        "{1:03}_S_{0:04}",
+        "lab_scan{1}{0}",
+        "IXI{1}{0:02}-HH-1211",
+        "INV{1}KQ{0}ZWX",
+    ],
 )
 def test_ids_that_share_a_site_are_not(cohort_with, pattern):
     ids = [pattern.format(person, site) for person in range(1, 9) for site in (1, 2, 3)]

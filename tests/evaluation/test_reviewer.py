@@ -41,7 +41,9 @@ def said(scores):
     )
     summary = summarise(
         scores,
-        SimpleNamespace(record=record, target=scores.target, class_names={"0": "0", "1": "1"}),
+        SimpleNamespace(
+            record=record, target=scores.target, class_names={"0": "0", "1": "1"}, states=[], fold_scales=[]
+        ),
         "scans",
         Cohort(Path()),
     )

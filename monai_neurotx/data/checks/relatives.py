@@ -5,7 +5,8 @@ A model that is trained on one and tested on another scores too well, so they ar
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
 from statistics import median
 
 from scipy.cluster.hierarchy import DisjointSet
@@ -29,7 +30,8 @@ _PERSON = re.compile(
     f"{_NAMING}|rid|ptid|pid|iid|guid|mrn"
 )
 # A participant's number, and an ending such as `_MR2`, `b`, `-2`, `_d0129` or a date
-_ENDING = re.compile(r"(.*?(\d+))(?!\d)((?:[^\d]+(\d*))|[_. -]\d{4}-\d\d-\d\d)?")
+_ENDING = re.compile(r"(.*?(\d+))(?:(?:[_. -]\D*|[a-z]{1,2})(\d*)|[_. -]\d{4}-\d\d-\d\d)?")
+_LAST_PART = re.compile(r"([_. -]ses-.*|[_. -][^_. -]*)$")
 _SHORT_VISIT = re.compile(r"^(v|t|mri?)\d(?=[_. -])")
 MOST_VISITS = 5  # more ids that share a beginning are a site's, unless they name their visits
 LARGE_FAMILY = 8
@@ -59,7 +61,7 @@ def _related_by(cohort: Cohort, column: str) -> Linked:
 def _person_of(key: str) -> str:
     """An id without its ending. A longer number than the one before it is the participant's, as in ADNI."""
     found = _ENDING.fullmatch(key.casefold())
-    if not found or (len(found[4] or "") > len(found[2]) and not re.fullmatch(r"(19|20)\d{6}", found[4])):
+    if not found or (len(found[3] or "") > len(found[2]) and not re.fullmatch(r"(19|20)\d{6}", found[3])):
         return key
     return found[1]
 
@@ -68,18 +70,27 @@ def _without_visit(key: str) -> str:
     return re.sub(r"[_. -]+", "_", _SHORT_VISIT.sub("", without_visits(key))).strip("_")
 
 
+def _by(keys: Collection[str], stem: Callable[[str], str]) -> dict[str, list[str]]:
+    """The ids that share a stem with another."""
+    stems = defaultdict(list)
+    for key in sorted(keys):
+        stems[stem(key)].append(key)
+    return {name: ids for name, ids in stems.items() if len(ids) > 1}
+
+
 def visit_ids(keys: Collection[str]) -> list[list[str]]:
     """The ids that differ only in a visit."""
-    named = defaultdict(list)
-    ended = defaultdict(list)
-    for key in sorted(keys):
-        named[_without_visit(key) or key].append(key)
-        ended[_person_of(key)].append(key)
+    named, ended, stems = (
+        _by(keys, stem) for stem in (_without_visit, _person_of, partial(_LAST_PART.sub, ""))
+    )
     # In `lab_scan1` to `lab_scan90`, what looks like a visit is the participant's number.
-    found = [ids for rest, ids in named.items() if len(ids) > 1 and (re.search(r"\d", rest) or len(ids) == 2)]
-    shared = [ids for ids in ended.values() if len(ids) > 1]
-    if shared and median(map(len, shared)) <= MOST_VISITS and len(ended) > 2:
-        return found + shared
+    found = [ids for rest, ids in named.items() if rest and (re.search(r"\d", rest) or len(ids) == 2)]
+    if ended and median(map(len, ended.values())) <= MOST_VISITS and len(set(map(_person_of, keys))) > 2:
+        found += ended.values()
+    # Whatever visits are called, their few names recur for many participants.
+    endings = {key.removeprefix(stem) for stem, ids in stems.items() for key in ids}
+    if len(endings) < len(stems) and len(stems) > MOST_VISITS:
+        found += stems.values()
     return found
 
 

@@ -10,9 +10,11 @@ from scipy.spatial.distance import cdist
 PREFIX = "sketch1:"
 SIZE = 61  # a prime, so that no axis of an array lines up with it
 # A scan is known again when it is this near, with 1.41 between unrelated ones,
-NEAR = 0.5
+NEAR = 0.6
 # and this much nearer than the fifth nearest. Registered brains are all alike, to a varying degree.
-NEARER, NEIGHBOUR = 0.4, 4
+# In public cohorts, copies and T1w rescans came to at most 0.32 of that, and strangers to at least 0.78.
+NEARER = 0.5
+NEIGHBOUR = 4
 ROUNDING = 0.01
 BLOCK = 512  # so many sketches are compared with all others
 TREES = 16  # a near copy shares a block in four of ten, even among 12,500 scans
