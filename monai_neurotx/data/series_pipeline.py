@@ -36,6 +36,8 @@ def why_broken(qc: dict[str, Any]) -> str | None:
         return f"over {BROKEN_EMPTY_SHARE:.0%} of the regions are empty"
     if qc["missing_values"] > BROKEN_MISSING_SHARE * qc["regions"] * qc["time_points"]:
         return "most values are missing"
+    if qc["time_points"] - qc.get("confounds", 0) < FEWEST_FREE_VOLUMES:
+        return "too few time points for any correlation"
     return None
 
 

@@ -7,7 +7,6 @@ import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
 from monai_neurotx.evaluation.intervals import Estimate
-from monai_neurotx.evaluation.metrics import metrics
 from monai_neurotx.evaluation.scores import Scores
 from monai_neurotx.evaluation.subgroups import too_small
 
@@ -42,8 +41,8 @@ def compare_scores(each: Sequence[Scores], *, fair: bool = True) -> dict[str, An
     count = len(set(units))
     people = len(set(each[0].people))
     enough = count >= FEWEST_GROUPS and not too_small(each[0].target, each[0].truth, np.array(each[0].people))
-    figures = [metrics(one.target, one.truth, one.model) for one in each]
     first, *later = (Estimate(one.target, one.truth, one.model, units, one.folds) for one in each)
+    figures = [{"n": len(units)} | estimate.values for estimate in (first, *later)]
     return {
         "n": len(units),
         "participants": people,

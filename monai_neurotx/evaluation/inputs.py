@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from monai_neurotx.evaluation.intervals import numbered
-from monai_neurotx.evaluation.metrics import metrics
 from monai_neurotx.evaluation.scores import COMPARED, Scores
 
 
@@ -19,10 +18,8 @@ def input_figures(scores: Scores, weights: Mapping[str, float]) -> dict[str, dic
         if not has.any():
             continue
         whole = scores.subset(has)
-        alone = scores.parts.get(f"only_{name}", scores.model)[has]
-        found[name] |= metrics(whole.target, whole.truth, alone) | {
-            "intervals": whole.estimate(alone).intervals
-        }
+        alone = whole.estimate(scores.parts.get(f"only_{name}", scores.model)[has])
+        found[name] |= alone.values | {"intervals": alone.intervals}
         without = scores.parts.get(f"without_{name}")
         if without is not None:
             gains = whole.estimate(whole.model).difference(

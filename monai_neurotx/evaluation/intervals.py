@@ -49,7 +49,8 @@ def numbered(names: Sequence[Hashable]) -> np.ndarray:
 def influences(left_out: np.ndarray) -> np.ndarray:
     """From a figure without each group: how far each moves it. Their squares sum to its variance."""
     defined = np.isfinite(left_out)
-    if (count := defined.sum()) < 2:
+    count = defined.sum()
+    if count < 2:
         return np.zeros(len(left_out))
     return np.where(defined, left_out[defined].mean() - left_out, 0) * math.sqrt(1 - 1 / count)
 
@@ -57,7 +58,7 @@ def influences(left_out: np.ndarray) -> np.ndarray:
 def effective_groups(groups: np.ndarray) -> float:
     """How many groups of equal size would say as much as these, if each one's scans were all alike."""
     sizes = np.bincount(groups)
-    return float(sizes.sum() ** 2 / (sizes @ sizes)) if len(groups) else 0.0
+    return float(sizes.sum() ** 2 / (sizes @ sizes))
 
 
 def _model_variance(metric: str, share: float, size: float) -> float:
@@ -94,7 +95,7 @@ def _sizes(target: Target, truth: np.ndarray, called: np.ndarray, groups: np.nda
     """How many independent groups each metric of classes rests on."""
 
     def size(choose: Callable[[int], np.ndarray], classes: Sequence[int]) -> float:
-        counts = [count for k in classes if (count := effective_groups(groups[choose(k)]))]
+        counts = [effective_groups(groups[choose(k)]) for k in classes if choose(k).any()]
         return len(counts) ** 2 / sum(1 / count for count in counts) if counts else 1.0
 
     every = range(target.outputs)
@@ -199,7 +200,7 @@ class Estimate:
 
     def _added_to_errors(self, name: str, other: "Estimate") -> float:
         """In a difference, the part of an error that no model changes cancels, and so more counts twice."""
-        explained = min((own.value if (own := e._metrics["r2"]) else 0.0) for e in (self, other))
+        explained = min(estimate.values["r2"] or 0.0 for estimate in (self, other))
         return ADDED_TO_DIFFERENCE[name] * (1 - min(max(explained, 0), 0.6))
 
     def difference(self, other: "Estimate") -> dict[str, dict[str, Any]]:
@@ -210,22 +211,24 @@ class Estimate:
         """
         found: dict[str, dict[str, Any]] = {}
         same = np.allclose(self._scores, other._scores, rtol=1e-9, atol=0)
-        for name in self._metrics:
-            if (own := self._metrics[name]) is None or (theirs := other._metrics.get(name)) is None:
+        for name, ours in self._metrics.items():
+            theirs = other._metrics.get(name)
+            if ours is None or theirs is None:
                 continue
-            moves, value = own.influences - theirs.influences, own.value - theirs.value
+            moves = ours.influences - theirs.influences
+            value = ours.value - theirs.value
             # An imagined disagreement each way, so that two models which happen to agree leave some doubt.
-            paired = apart = 2 * own.step**2 + 1e-300
+            paired = apart = 2 * ours.step**2 + 1e-300
             paired += moves @ moves * max(e._unsteadiness(moves, ADDED_VARIANCE[name]) for e in (self, other))
-            for estimate, each in ((self, own.influences), (other, theirs.influences)):
+            for estimate, each in ((self, ours.influences), (other, theirs.influences)):
                 apart += each @ each * estimate._unsteadiness(each, ADDED_VARIANCE[name])
             narrowing = 0.0 if same else math.sqrt(paired / apart)
             if name in ADDED_TO_DIFFERENCE and self._folds.any():
                 narrowing *= math.sqrt((1 + self._added_to_errors(name, other)) / (1 + ADDED_VARIANCE[name]))
-            below = math.hypot(own.value - own.interval[0], theirs.interval[1] - theirs.value)
-            above = math.hypot(own.interval[1] - own.value, theirs.value - theirs.interval[0])
+            below = math.hypot(ours.value - ours.interval[0], theirs.interval[1] - theirs.value)
+            above = math.hypot(ours.interval[1] - ours.value, theirs.value - theirs.interval[0])
             # Two intervals that lean the same way would add their longer sides to both ends.
-            width = math.hypot(own.interval[1] - own.interval[0], theirs.interval[1] - theirs.interval[0])
+            width = math.hypot(ours.interval[1] - ours.interval[0], theirs.interval[1] - theirs.interval[0])
             narrowing *= width / (below + above + 1e-300)
             found[name] = {"value": value, "interval": [value - narrowing * below, value + narrowing * above]}
         return found

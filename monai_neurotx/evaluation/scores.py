@@ -16,7 +16,7 @@ from monai_neurotx.data.study.shuffling import Shuffler, scanner_cells, strata_o
 from monai_neurotx.evaluation.adjusted import adjusted_score
 from monai_neurotx.evaluation.gaps import gap_by_group
 from monai_neurotx.evaluation.intervals import Estimate
-from monai_neurotx.evaluation.metrics import class_metrics, metrics
+from monai_neurotx.evaluation.metrics import class_metrics
 from monai_neurotx.evaluation.significance import p_value
 from monai_neurotx.evaluation.subgroups import by_subgroup, imbalance, too_small
 from monai_neurotx.utils.files import read_versioned, write_json
@@ -131,6 +131,16 @@ class Scores:
             figures |= dict.fromkeys(gaps) if "gap_withheld" in row else gaps
         return {name: None if value is None else f"{value:.8g}" for name, value in figures.items()}
 
+    def outside_range(self, limits: tuple[float, float]) -> dict[str, list[bool]]:
+        """For each scan, whether its `known` value and its `predicted` one lie outside `limits`."""
+        low, high = limits
+        return {
+            "known": [
+                row["label"] is not None and not low <= float(row["label"]) <= high for row in self.rows
+            ],
+            "predicted": [not low <= value <= high for value in self.model[:, 0].tolist()],
+        }
+
     def noticed(self) -> dict[str, Any]:
         """Whose scans are `unusual`, or None where that is not known, and whose have `qc_flags`."""
         known = all("unusual" in row for row in self.rows)
@@ -146,14 +156,14 @@ class Scores:
         people = np.array(self.people)
         estimate = self.estimate(self.model)
         summary: dict[str, Any] = {
-            "test": metrics(target, truth, self.model),
+            "test": {"n": len(truth)} | estimate.values,
             "intervals": estimate.intervals,
         }
         summary |= {key: {} for key in (*GROUPS, "other_intervals", "differences")}
         for group in GROUPS:
             for name, scores in getattr(self, group).items():
                 rival = self.estimate(scores)
-                summary[group][name] = metrics(target, truth, scores)
+                summary[group][name] = {"n": len(truth)} | rival.values
                 summary["other_intervals"][name] = rival.intervals
                 summary["differences"][name] = {
                     key: found for key, found in estimate.difference(rival).items() if key in COMPARED
@@ -180,14 +190,16 @@ class Scores:
         within = self.estimate(self.model, sites.tolist())
         by_site = summary["by_site"]
         summary["within_site"] = within.values | {"intervals": within.intervals, "sites": len(by_site)}
+        aucs = []
         for name, figures in by_site.items():
             site = self.subset(sites == name)
-            intervals = site.estimate(site.model).intervals
+            estimate = site.estimate(site.model)
             figures["intervals"] = {
-                key: None if figures[key] is None else intervals[key] for key in intervals
+                key: None if figures[key] is None else ends for key, ends in estimate.intervals.items()
             }
-        aucs = [figures["auc"] for figures in by_site.values() if figures.get("auc") is not None]
-        summary["pooled_below_sites"] = len(aucs) > 1 and summary["test"]["auc"] < min(aucs)
+            aucs.append(estimate.values.get("auc"))
+        defined = [auc for auc in aucs if auc is not None]
+        summary["pooled_below_sites"] = len(defined) > 1 and summary["test"]["auc"] < min(defined)
 
     def p_value(self) -> float | None:
         """Labels move within a stratum, and within a fold unless that leaves too few."""

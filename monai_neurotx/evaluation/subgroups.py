@@ -1,5 +1,6 @@
 """Scores within parts of a cohort, and whether a part is large enough to have one."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ from monai_neurotx.data.phenotypes.columns import USUAL_NAMES, level, spellings
 from monai_neurotx.data.phenotypes.covariates import MISSING
 from monai_neurotx.data.phenotypes.target import Target
 from monai_neurotx.evaluation.metrics import metrics
-from monai_neurotx.io.tables import column_key
+from monai_neurotx.io.tables import column_key, site_columns
 
 FEWEST, FEWEST_IN_CLASS = 10, 3
 _SIDES: dict[bool | None, str] = {True: "fitted", False: "others"}
@@ -52,14 +53,16 @@ def by_subgroup(
     known = spellings(filter(None, columns["sex"]))
     columns["sex"] = [cell and known[level(cell)] for cell in columns["sex"]]
     for column in rows[0].get("covariates", ()):
-        if column_key(column) not in ("fold", *USUAL_NAMES["site"], *USUAL_NAMES["sex"]):
-            columns[column] = [row["covariates"][column] for row in rows]
+        cells = [row["covariates"][column] for row in rows]
+        is_site = site_columns([column]) and len(set(cells)) == len(set(columns["site"]))
+        if not is_site and column_key(column) not in ("fold", "site", *USUAL_NAMES["sex"]):
+            columns[column] = cells
     found: dict[str, Any] = {}
     for column, values in columns.items():
         parts = _parts(values)
-        cells = np.array([name for _, name in parts])
-        for _, name in sorted(set(parts)) if len(set(cells)) > 1 else ():
-            here = cells == name
+        names = np.array([name for _, name in parts])
+        for _, name in sorted(set(parts)) if len(set(names)) > 1 else ():
+            here = names == name
             figures: dict[str, Any] = metrics(target, truth[here], scores[here])
             if too_small(target, truth[here], people[here]):
                 # A fold's figures are those of its own run, so they stay.
@@ -82,3 +85,17 @@ def imbalance(target: Target, truth: np.ndarray, scores: np.ndarray, people: np.
     figures = {"class": rare, "participants": counts[rare], "scans": int(cases.sum())}
     figures |= {"found": int((cases & called).sum()), "false_alarms": int((called & ~cases).sum())}
     return {"imbalance": figures | {"average_precision": float(average_precision_score(cases, scores[:, k]))}}
+
+
+def site_prediction(rows: Sequence[Mapping[str, Any]]) -> dict[str, dict[str, float]]:
+    """How well each kind of feature tells the site: the balanced accuracy `before` and `after` ComBat."""
+    hits: dict[str, dict[str, list[list[bool]]]] = defaultdict(lambda: defaultdict(list))
+    for row in rows:
+        for name, guesses in row.get("site_guesses", {}).items():
+            hits[name][row["batch"]].append([guess == row["batch"] for guess in guesses])
+    found = {}
+    for name, sites in hits.items():
+        before, after = np.mean([np.mean(guessed, axis=0) for guessed in sites.values()], axis=0).tolist()
+        classes = max(row["training_sites"] for row in rows if name in row.get("site_guesses", {}))
+        found[name] = {"before": before, "after": after, "chance": 1 / classes}
+    return found

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from monai_neurotx.evaluation.scores import Scores
-from monai_neurotx.evaluation.training_range import outside_range
 from monai_neurotx.members.prediction_intervals import LEVEL
 from monai_neurotx.reporting.headline import is_another_scanner
 from monai_neurotx.reporting.pages import write_page
@@ -24,7 +23,7 @@ def range_warnings(run: Run, scores: Scores, *, named: bool = True) -> list[str]
     limits, lines = run.training_range, []
     if not limits:
         return []
-    for kind, marks in outside_range(scores, limits).items():
+    for kind, marks in scores.outside_range(limits).items():
         ids = [row["participant_id"] for row, mark in zip(scores.rows, marks, strict=True) if mark]
         if ids:
             who = f": {some(ids)}" if named else ""
@@ -46,7 +45,7 @@ def write_inference_report(
     **content: Any,
 ) -> None:
     """`pictures` gives a row's PNG files. A `failed` scan has `participant_id` and `reason`."""
-    outside = outside_range(scores, run.training_range) if run.training_range else {}
+    outside = scores.outside_range(run.training_range) if run.training_range else {}
     all_differ = is_another_scanner(len(scores.noticed()["unusual"] or ()), len(scores.rows))
     scans = []
     for index, (row, outputs) in enumerate(zip(scores.rows, scores.model, strict=True)):

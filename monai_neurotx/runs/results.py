@@ -10,7 +10,7 @@ from monai_neurotx.data.study.cohort import Cohort
 from monai_neurotx.evaluation.inputs import input_figures
 from monai_neurotx.evaluation.scores import FORMAT_VERSION, Scores
 from monai_neurotx.evaluation.sessions import changes, reliability
-from monai_neurotx.evaluation.site_prediction import site_prediction
+from monai_neurotx.evaluation.subgroups import site_prediction
 from monai_neurotx.io.tables import write_table
 from monai_neurotx.runs.model import leading_features
 from monai_neurotx.runs.run import Run

@@ -13,7 +13,7 @@ from monai_neurotx.data.phenotypes.columns import column_of
 from monai_neurotx.data.phenotypes.covariates import Covariates
 from monai_neurotx.data.study.cohort import Cohort, Scan
 from monai_neurotx.data.study.fitted_group import mark_fitted
-from monai_neurotx.engines.distributed import join, on_main, say
+from monai_neurotx.engines.distributed import join, on_main
 from monai_neurotx.networks.incomplete import bare
 from monai_neurotx.reporting.inference_report import range_warnings
 from monai_neurotx.runs import results
@@ -106,5 +106,8 @@ def _if_there(cohort: Cohort, names: Sequence[str | None]) -> list[str]:
     try:
         return [column_of(cohort, name, "") for name in names if name]
     except InputError:
-        say(f"The table lacks some of the run's {some(names)}, so the score does not allow for them.")
+        cohort.note(
+            "covariates",
+            f"The table lacks some of the run's covariates ({some(names)}), so no adjusted score is given.",
+        )
         return []

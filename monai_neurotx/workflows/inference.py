@@ -10,7 +10,6 @@ from monai_neurotx.data.layouts.participants import guess_participant
 from monai_neurotx.engines.distributed import join, on_main, say
 from monai_neurotx.evaluation.scores import Scores
 from monai_neurotx.evaluation.sessions import reliability
-from monai_neurotx.evaluation.training_range import outside_range
 from monai_neurotx.io.tables import write_table
 from monai_neurotx.modalities import modality_of
 from monai_neurotx.reporting.findings import check_lines, harmonisation_lines, reliability_lines
@@ -63,7 +62,7 @@ def write_predictions(config: Config, cohort: AppliedCohort, folder: Path, repor
 def _rows(scores: Scores, run: Run) -> list[dict[str, Any]]:
     rows = scores.predictions()
     if limits := run.training_range:
-        outside = outside_range(scores, limits)
+        outside = scores.outside_range(limits)
         for index, row in enumerate(rows):
             kinds = [kind for kind, marks in outside.items() if marks[index] and not row["withheld"]]
             row["outside_range"] = "; ".join(kinds)

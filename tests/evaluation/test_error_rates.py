@@ -132,7 +132,7 @@ def test_a_scanner_counts_as_a_site(column, covariate):
     ]
     summary = scores.summary()
     assert summary["test"]["auc"] > 0.8 and summary["p_value"] > 0.05
-    assert summary["shuffled_within"] == [column]
+    assert summary["shuffled_within"] == ["magnet" if column == "magnet" else "site"]
 
 
 @pytest.mark.parametrize("scale", [0.4, 1, 3])

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from monai_neurotx.data.phenotypes.columns import USUAL_NAMES, is_blank, level
+from monai_neurotx.data.phenotypes.columns import is_blank, level
 from monai_neurotx.data.study.cohort import Scan
 from monai_neurotx.io.tables import column_key, site_columns
 
@@ -17,7 +17,7 @@ def scanner_cells(scan: Scan) -> dict[str, str]:
     return {
         column: "" if is_blank(scan.row[column]) else str(level(scan.row[column]))
         for column in site_columns(scan.row)
-        if column_key(column) not in USUAL_NAMES["site"]
+        if scan.row[column] != scan.site
     }
 
 
@@ -59,8 +59,9 @@ def _inherit(
         return donors
     starts = np.cumsum(sizes) - sizes
     mixed = np.argsort(kinds + random.random((len(donors), len(parents))), axis=1)
-    own, place = donors[:, parents], np.arange(len(parents)) - starts[parents]
-    return np.take_along_axis(mixed, starts[own] + place % sizes[own], axis=1)
+    donor = donors[:, parents]
+    place = np.arange(len(parents)) - starts[parents]
+    return np.take_along_axis(mixed, starts[donor] + place % sizes[donor], axis=1)
 
 
 def _runs(keys: Sequence[object]) -> np.ndarray:
@@ -83,18 +84,18 @@ class Shuffler:
     def __init__(
         self, labels: Sequence[Hashable], people: Sequence[str], groups: Sequence[str], strata: Sequence[str]
     ) -> None:
-        scans = defaultdict(list)
+        visited = defaultdict(list)
         for person, stratum in zip(people, strata, strict=True):
-            scans[person].append(stratum)
-        spans = {name: tuple(sorted(own)) if len(set(own)) > 1 else (own[0],) for name, own in scans.items()}
+            visited[person].append(stratum)
+        spans = {name: tuple(sorted(met) if len(set(met)) > 1 else met[:1]) for name, met in visited.items()}
         keys = [(g, spans[p], p, s) for g, p, s in zip(groups, people, strata, strict=True)]
         self.order = np.array(sorted(range(len(keys)), key=keys.__getitem__))
-        members = [list(own) for _, own in groupby(self.order.tolist(), groups.__getitem__)]
-        alike = all(len({labels[index] for index in own}) == 1 for own in members)
+        members = [list(scans) for _, scans in groupby(self.order.tolist(), groups.__getitem__)]
+        alike = all(len({labels[index] for index in scans}) == 1 for scans in members)
         blocks: dict[Hashable, list[int]] = defaultdict(list)
-        for group, own in enumerate(members):
-            kinds = tuple(spans[name] for name in dict.fromkeys(people[index] for index in own))
-            in_one = len({strata[index] for index in own}) == 1
+        for group, scans in enumerate(members):
+            kinds = tuple(spans[name] for name in dict.fromkeys(people[index] for index in scans))
+            in_one = len({strata[index] for index in scans}) == 1
             blocks[(kinds[0], 0 if alike else len(kinds)) if in_one else kinds].append(group)
         ordered = [keys[index] for index in self.order]
         persons = [key for key, _ in groupby(key[:3] for key in ordered)]
@@ -122,7 +123,8 @@ def shuffle_labels(
     As a check that nothing leaks, labels move anywhere. In a numbered `permutation` they stay within their
     `strata`, or else at their site.
     """
-    labels, people = [scan.label for scan in scans], [scan.key for scan in scans]
+    labels = [scan.label for scan in scans]
+    people = [scan.key for scan in scans]
     strata = strata or ["" if permutation is None else scan.site or "" for scan in scans]
     shuffler = Shuffler(labels, people, [scan.group or scan.key for scan in scans], strata)
     random = np.random.default_rng([seed, 1] if permutation is None else [seed, 2, permutation])
