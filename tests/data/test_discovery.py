@@ -360,6 +360,11 @@ def test_the_glob_of_a_plain_name_takes_it_alone(tmp_path, lay_out, chosen):
     assert list(chosen(tmp_path, find_volumes, files=problem.split("'")[1])) == ["P01_T1.nii"]
 
 
+def test_a_dated_copy_of_an_undated_scan_is_no_second_visit(tmp_path, lay_out, chosen):
+    lay_out(tmp_path, ["raw/P01.nii", "stripped_2023-01-05/P01_brain.nii"], ["P01"])
+    assert list(chosen(tmp_path, find_volumes)) == ["raw/P01.nii"]
+
+
 def test_a_second_choice_keeps_the_first_in_its_glob(tmp_path, lay_out, chosen):
     names = [f"{{0}}_task-{task}_seg-{atlas}_timeseries.tsv" for task in "ab" for atlas in ("AAL", "Yeo")]
     lay_out(tmp_path, list(spelt(names, SUBS)))

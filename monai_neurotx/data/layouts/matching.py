@@ -121,54 +121,64 @@ class Matching:
         """Each row's files among those `found`, and if `unlisted` those of no row too."""
         self.found = found
         table = self.table or Table(found.root, [], [], [])
+        found.scans.pop(table.path, None)
+        found.by_word.discard(table.path)
+        found.spare.discard(table.path)
         ids = [participant_key(name) for _, name, _ in self.listed]
         keys = set(ids)
-        # A word such as PET says nothing about a file if it is part of the id.
-        found.take_back(path for path in found.by_word if participant_key(stem(path)) in keys)
-        found.scans.pop(table.path, None)
-        found.spare.discard(table.path)
-        files = list(found.scans)
-        self._narrow()
-        files = list(dict.fromkeys([*files, *found.scans]))
-        known = match_participants({path: found.relative(path) for path in files}, keys)
-        known |= match_participants(
-            {p: found.relative(found.owners[p]) for p in files if p in found.owners}, keys
-        )
-        guessed = {path: self._guess(path) for path in files if path not in known}
+        known, strangers = self._whose(keys)
+        whose = known | strangers
+        sessions = {path: Session.of(found.relative(path), key) for path, key in whose.items()}
+        scans = {path: (key, sessions[path]) for path, key in known.items() if path in found.scans}
+        records = Records(replace(table, rows=[row for _, _, row in self.listed]), ids, list(scans.values()))
         # `7` and `007` may be two people, so a row and a file that differ only so are not paired.
         lacking = {unpadded(key): key for key in keys - set(known.values())}
-        bare = match_participants(
-            {p: Path(unpadded(str(found.relative(p)))) for p in guessed if lacking}, lacking
-        )
-        zeros = zeros_problem(table.path, {lacking[key]: path.name for path, key in bare.items()})
-        strangers = self._families({path: key for path, (_, key) in guessed.items()})
-        sessions = {path: Session.of(found.relative(path), key) for path, key in (known | strangers).items()}
-        records = Records(
-            replace(table, rows=[row for _, _, row in self.listed]),
-            ids,
-            [(key, sessions[path]) for path, key in known.items() if path in found.scans],
-        )
-        (self.notes if unlisted else self.problems).extend(filter(None, (zeros, records.problem)))
+        bare = {path: Path(unpadded(str(found.relative(path)))) for path in strangers if lacking}
+        alike = {lacking[key]: path.name for path, key in match_participants(bare, lacking).items()}
+        faults = filter(None, (zeros_problem(table.path, alike), records.problem))
+        (self.notes if unlisted else self.problems).extend(faults)  # inference needs no row
+        # A date beside a file without any may be that of some processing.
+        undated = {key for path, key in whose.items() if not sessions[path].name}
         evidence = {
-            path: (*DATE.findall(session.name), *records.of(known.get(path, ""), session))
-            for path, session in sessions.items()
+            path: (
+                *DATE.findall("" if key in undated else sessions[path].name),
+                *records.of(key, sessions[path]),
+            )
+            for path, key in whose.items()
         }
         like = () if self.files else like
-        self.problems += Choice(found, known | strangers if unlisted else known, evidence).make(like)
+        self.problems += Choice(found, whose if unlisted else known, evidence).make(like)
         if not unlisted:
             Choice(found, strangers, evidence).make(like)  # so that each is listed once
-        self._give_rows(
-            records, {path: (known[path], sessions[path]) for path in found.scans if path in known}
-        )
+        self._give_rows(records, {path: scan for path, scan in scans.items() if path in found.scans})
         listed = {path for _, path, _ in self.taken}
         for path in (path for path in found.scans if path not in listed):
             if unlisted:
-                self.taken.append(((guessed.get(path) or self._guess(path))[0], path, {}))
+                self.taken.append((self._guess(path)[0], path, {}))
             else:
                 self.excluded.append((str(found.relative(path)), NOT_LISTED))
         self._check_access(keys, unlisted)
         if not self.taken and not self.problems:
             self.problems.append(self._nothing_found())
+
+    def _whose(self, keys: set[str]) -> tuple[dict[Path, str], dict[Path, str]]:
+        """The files of listed participants and of others, with what each participant's have in common."""
+        found = self.found
+        # A word such as PET says nothing about a file if it is part of the id.
+        found.take_back(path for path in found.by_word if participant_key(stem(path)) in keys)
+        files = dict(found.scans)
+        self._narrow()
+        files |= found.scans
+        known = match_participants({path: found.relative(path) for path in files}, keys)
+        owners = {path: found.relative(folder) for path, folder in found.owners.items() if path in files}
+        known |= match_participants(owners, keys)
+        others = {path: self._guess(path)[1] for path in files if path not in known}
+        # `7_T1_e1` shows that `7` is an id, so `7_jacobian` beside it is the same participant's.
+        word = found.scan_word and found.scan_word.pattern
+        pattern = re.compile(rf"(.*\d)[_.-]((ax|sag|cor|tra)[a-z]*_)?({word})(?!.*\d{{3}})[^/]*", re.I)
+        names = (pattern.fullmatch(others[path]) for path in found.named.intersection(others))
+        ids = {name[1] for name in names if name}
+        return known, {path: beginning(key, ids) or key for path, key in others.items()}
 
     def _guess(self, path: Path) -> tuple[str, str]:
         """An unlisted scan's id, and what it shares with the files that are surely the same participant's."""
@@ -186,17 +196,6 @@ class Matching:
         telling = (at for at, name in names if (name.words or name.marks) and not at.name.startswith("anat"))
         named = next(telling, relative)
         return guess_participant(named), str(named.parent / stem(named))
-
-    def _families(self, keys: dict[Path, str]) -> dict[Path, str]:
-        """`7_T1_e1` shows that `7` is an id, so `7_jacobian` beside it is the same participant's."""
-        if not self.found.scan_word:
-            return keys
-        pattern = re.compile(
-            rf"(.*\d)[_.-](?:[^\d/]*[_-])?(?:{self.found.scan_word.pattern})(?!.*\d{{3}})[^/]*", re.I
-        )
-        names = (pattern.fullmatch(keys[path]) for path in self.found.named.intersection(keys))
-        ids = {name[1] for name in names if name}
-        return {path: beginning(key, ids) or key for path, key in keys.items()}
 
     def _give_rows(self, records: Records, scans: dict[Path, tuple[str, Session]]) -> None:
         """In the order of the table. A file that the user has named may serve several sessions' rows."""
