@@ -1,7 +1,6 @@
 """Choosing the next scan to label. A scan that cannot be used is never offered."""
 
 import random
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -50,13 +49,8 @@ class FarthestFromLabels(_Unlabelled):
 
 
 class AtRandom(_Unlabelled):
-    """Any unlabelled scan, but seldom one that has just been offered."""
+    """Any unlabelled scan."""
 
     # MONAI Label's own fails when every scan was offered within the last second.
     def __call__(self, request: dict[str, Any], datastore: Scans) -> Sample:
-        samples = []
-        for image_id in self.predictions(datastore):
-            offered = datastore.get_image_info(image_id).get("strategy", {}).get("random", {}).get("ts", 0)
-            samples.append({"id": image_id, "weight": max(1, int(time.time()) - offered)})
-        weights: list[Any] = [sample["weight"] for sample in samples]
-        return random.choices(samples, weights)[0] if samples else None
+        return self.highest("weight", lambda _: random.random(), datastore)
