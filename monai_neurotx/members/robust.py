@@ -1,4 +1,4 @@
-"""`MINiTRobust` as a member: a readout of tissue maps, local volumes and DINOv2's tokens."""
+"""`MINiTRobust` and `AnatomyRidge` as members: readouts of what they measure against the template."""
 
 import copy
 from collections.abc import Mapping
@@ -61,5 +61,28 @@ class RobustNetwork(ReadoutNetwork):
             f"{backbone_weights(fitting)}, averaged into {3 * network.slabs**3} instances in the manner of "
             "MINiT (Singla et al., 2022).",
             f"They were scaled to total variances of 1, 1 and {network.token_weight:g}.",
+            *self.describe_readout(fitting),
+        ]
+
+
+class AnatomyNetwork(ReadoutNetwork):
+    @cached_property
+    def view(self) -> Embedding:
+        return Embedding("anatomy", self.network, [self.network.template, self.network.voxels.float()])
+
+    def kinds(self) -> list[tuple[int, float]]:
+        return [(width, 1.0) for width in self.network.view_widths]
+
+    def before_training(self, subjects: Subjects, backbone: str | None) -> None:
+        self.network.set_template(torch.from_numpy(load_template()[0]))
+
+    def describe(self, fitting: Fitting) -> list[str]:
+        return [
+            f"The model was {fitting.model}, a ridge regression on the inside of each brain.",
+            "Grey and white matter were brought to fixed intensities, and the affine registration to the "
+            "MNI152 template was refitted without the brain's outline.",
+            "The features were the intensity and the log Jacobian of a demons registration, each relative to "
+            "its local mean, and coarse tissue maps. They were averaged over the hemispheres, the outer 12 mm "
+            "or so were left out, and the three kinds had equal total variances.",
             *self.describe_readout(fitting),
         ]

@@ -7,6 +7,7 @@ from typing import Any
 from monai.utils import look_up_option
 from torch import nn
 
+from monai_neurotx.networks.nets.anatomy_ridge import AnatomyRidge
 from monai_neurotx.networks.nets.cnn import CNN3D, MICNN
 from monai_neurotx.networks.nets.linear import ConnectomeRidge, IntensityRidge
 from monai_neurotx.networks.nets.mhatc import MHATC
@@ -132,6 +133,7 @@ PRESETS: dict[str, Preset] = {
         Recipe(1e-2, epochs=10, batch_size=8, encoder_rate=1e-3, augmentation={"prob": 0}),
     ),
     "minit_robust": Preset("minit", MINiTRobust, {}, Recipe(epochs=0)),
+    "anatomy_ridge": Preset("minit", AnatomyRidge, {}, Recipe(epochs=0)),
     "intensity_ridge": Preset("minit", IntensityRidge, {}, Recipe(epochs=0)),
     # The paper leaves all of this open. It was chosen on validation participants of ABIDE.
     "mhatc": Preset(

@@ -14,7 +14,7 @@ CELLS = 16  # along the shortest side, of the grid on which shading and the brai
 TISSUES = (0.3, 0.65, 1.0)  # in the standard contrast: cortex beside fluid, grey matter and white matter
 
 
-def _smoothing(shape: list[int], width: float) -> nn.Sequential:
+def gaussian(shape: list[int], width: float) -> nn.Sequential:
     """A Gaussian whose sigma is this share of each side."""
     bells = (
         torch.exp(-(((torch.arange(side)[:, None] - torch.arange(side)) / (width * side)) ** 2) / 2)
@@ -39,7 +39,7 @@ class StandardContrast(nn.Module):
         self.shape, self.cell = list(shape), max(1, min(shape) // CELLS)
         self.stride, self.brightest, self.step = max(1, self.cell // 2), BRIGHTEST, BRIGHTEST / BINS
         cells = [side // self.cell for side in shape]
-        self.near, self.far = _smoothing(cells, 0.05), _smoothing(cells, 0.12)
+        self.near, self.far = gaussian(cells, 0.05), gaussian(cells, 0.12)
         self.register_buffer("levels", torch.arange(BINS + 1) * self.step, persistent=False)
         self.register_buffer("tissues", torch.tensor(TISSUES).view(-1, 1, 1, 1), persistent=False)
 

@@ -83,10 +83,10 @@ class LocalVolume(nn.Module):
     """The log Jacobian of the map from a template to each scan, within the template's brain.
 
     Scans are `(B, 1, X, Y, Z)`, aligned with the template by an affine. The result is `(B, 1, *cells)`,
-    averaged over two voxels a side, and is positive where the scan is larger.
+    averaged over `cell` voxels a side, and is positive where the scan is larger.
     """
 
-    def __init__(self, shape: tuple[int, ...]) -> None:
+    def __init__(self, shape: tuple[int, ...], cell: int = 2) -> None:
         super().__init__()
         base = max(1, min(shape) // WORKING_SIDE)
         levels = [
@@ -94,7 +94,9 @@ class LocalVolume(nn.Module):
         ]
         self.levels = nn.ModuleList(_Level(shape, *level) for level in levels)
         self.slopes = _Slopes([side // base for side in shape])
-        self.base, self.cells = base, [side // base // 2 for side in shape]
+        self.base = base
+        self.cell = cell
+        self.cells = [side // base // cell for side in shape]
 
     def forward(self, scans: Tensor, template: Tensor) -> Tensor:
         scans, template = unit_brightness(scans), unit_brightness(template)
@@ -105,4 +107,4 @@ class LocalVolume(nn.Module):
         a, e, i = a + 1, e + 1, i + 1
         volume = a * (e * i - f * h) - b * (d * i - f * g) + c * (d * h - e * g)
         inside = F.avg_pool3d(template, self.base) > 0.2
-        return F.avg_pool3d(volume.clamp(min=0.1).log() * inside, 2)
+        return F.avg_pool3d(volume.clamp(min=0.1).log() * inside, self.cell)
