@@ -2,6 +2,6 @@
 
 from monai_neurotx.data.sampler import BalancedBatches, collate
 from monai_neurotx.transforms.batch import AugmentSeries, AugmentVolumes, MixBatch
-from monai_neurotx.transforms.loading import ReadVolumed
+from monai_neurotx.transforms.dictionary import ReadVolumed
 
 __all__ = ["AugmentSeries", "AugmentVolumes", "BalancedBatches", "MixBatch", "ReadVolumed", "collate"]

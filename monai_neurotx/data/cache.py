@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 from monai_neurotx.utils.errors import InputError
 from monai_neurotx.utils.files import PARTIAL, file_digest
 
-QC_FILE, SEAL = "qc.json", "digests.json"
+QC_FILE = "qc.json"
+SEAL = "digests.json"
 SETTLED_NS = 2 * 10**9  # A file that is changed twice within a tick of its disk's clock keeps its times.
 _DIGESTS: dict[Path, tuple[tuple[int, ...], str]] = {}
 
@@ -31,7 +32,8 @@ def digest_of(path: Path) -> str:
     """`file_digest`, remembered while the file is untouched, since every fold asks for the whole cohort's."""
     status = path.stat()
     state = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-    if (known := _DIGESTS.get(path)) and known[0] == state:
+    known = _DIGESTS.get(path)
+    if known and known[0] == state:
         return known[1]
     settled = time.time_ns() - max(state[2:]) > SETTLED_NS
     digest = file_digest(path)
@@ -70,7 +72,8 @@ def read_entry(folder: Path) -> Entry | None:
     """None unless every file is as it was written."""
     try:
         seal = json.loads((folder / SEAL).read_bytes())
-        files, sketch = seal["files"], seal["sketch"]
+        files = seal["files"]
+        sketch = seal["sketch"]
         if QC_FILE in files and all(digest_of(folder / name) == digest for name, digest in files.items()):
             return Entry(json.loads((folder / QC_FILE).read_bytes()), files, sketch)
     except (OSError, ValueError, KeyError, TypeError, AttributeError):

@@ -116,14 +116,15 @@ def prepare(
         return [(scan, folders[scan]) for scan, entry in entries.items() if not entry and scan not in errors]
 
     fill = partial(_fill_all, pipeline, sketcher, workers)
-    if jobs := missing():
+    jobs = missing()
+    if jobs:
         errors.update(spread(fill, jobs))
-        if jobs := missing():  # Other machines wrote them to disks of their own.
-            errors.update(fill(jobs))
-            errors.update((scan, f"{scan}: {folder} was removed meanwhile.") for scan, folder in missing())
+        errors.update(fill(missing()))  # what other machines wrote to disks of their own
+        errors.update((scan, f"{scan}: {folder} was removed meanwhile.") for scan, folder in missing())
 
     def outcome(scan: Path) -> Prepared:
-        if not (entry := entries.get(scan)):
+        entry = entries.get(scan)
+        if not entry:
             return Prepared(scan, error=errors[scan], digest=digests.get(scan, ""))
         sketch = [entry.sketch or sketcher(folders[scan] / pipeline.output)] if sketcher else []
         marks = (entry.digests[pipeline.output], *sketch)
@@ -136,8 +137,9 @@ def _fill_all(
     pipeline: Pipeline, sketcher: Sketcher | None, workers: int | None, jobs: list[Job]
 ) -> list[tuple[Path, str]]:
     """Make these entries. Return the scans that fail, each with the reason."""
-    if jobs:
-        check_writable(jobs[0][1].parent)
+    if not jobs:
+        return []
+    check_writable(jobs[0][1].parent)
     outcomes = in_workers(partial(_fill, pipeline, sketcher), jobs, workers or default_workers())
     return [failure for failure in progress(outcomes, "Preprocessing", "scan", total=len(jobs)) if failure]
 
@@ -182,6 +184,7 @@ def prepare_scans(
     outcomes = prepare(sources, pipeline, cache_dir / CACHE_FOLDER, workers, sketcher=sketcher)
     for scan, outcome in zip(scans, outcomes, strict=True):
         if outcome.folder:
-            scan.image, scan.qc = outcome.folder / pipeline.output, outcome.qc
+            scan.image = outcome.folder / pipeline.output
+            scan.qc = outcome.qc
             scan.digests = (outcome.digest, *outcome.marks)
     return {outcome.source: outcome.error for outcome in outcomes if outcome.error}

@@ -48,7 +48,8 @@ class PreparedDataset:
     @staticmethod
     def holding(scans: Sequence[Scan], bundle: str) -> "dict[Path, PreparedDataset]":
         """The dataset of each scan that one lists."""
-        around, resolve = cache(PreparedDataset.around), cache(Path.resolve)
+        around = cache(PreparedDataset.around)
+        resolve = cache(Path.resolve)
         found = {
             path: around(path.resolve().parent if path.is_symlink() else resolve(path.parent), bundle)
             for path in (scan.source for scan in scans)

@@ -17,12 +17,14 @@ WHITE = 1.2
 SLICES = "slices.jpg"
 # By axis, in the template's mm. They fill two rows of six.
 SLICES_MM = ((-40, -8, 25), (-62, -18, 28), (-40, -16, 4, 24, 44, 62))
-SLICE_PANEL, SLICE_PIXEL_MM = 160, 1.25
+SLICE_PANEL = 160
+SLICE_PIXEL_MM = 1.25
 
 
 def write_preview(image: np.ndarray, path: Path, mask: np.ndarray | None = None) -> None:
     """Draw three views of a prepared volume under the outline of `mask`, or else of the template."""
-    grid, mask = template_grid(len(image)), load_template(len(image))[1] if mask is None else mask
+    grid = template_grid(len(image))
+    mask = load_template(len(image))[1] if mask is None else mask
     cuts = np.round(apply_affine(np.linalg.inv(grid), CUT_MM)).astype(int)
     picture = Image.new("RGB", (3 * PANEL, PANEL))
     for axis, cut in enumerate(cuts):
@@ -52,7 +54,8 @@ def write_slices(head: np.ndarray, mask: np.ndarray, to_template: np.ndarray, pa
         voxels = np.moveaxis(apply_affine(np.linalg.inv(affine), places), -1, 0)
         return ndimage.map_coordinates(volume, voxels, np.float32, order=1)
 
-    values, brain = sampled(head, to_template), sampled(mask, to_template) > 0.5
+    values = sampled(head, to_template)
+    brain = sampled(mask, to_template) > 0.5
     air = np.percentile(head[::4, ::4, ::4], 5)
     white = np.percentile(values[brain], 85) - air if brain.any() else 0
     grey = np.where(brain, (values - air) / (WHITE * white or 1), 0).clip(0, 1)

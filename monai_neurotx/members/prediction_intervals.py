@@ -26,7 +26,8 @@ def _line(truth: np.ndarray, gaps: np.ndarray) -> np.ndarray:
 
 def errors_of(truth: np.ndarray, predicted: np.ndarray) -> Arrays:
     """From participants that the model was not fitted on, in the target's unit."""
-    gaps, trend = predicted - truth, _line(truth, predicted - truth)
+    gaps = predicted - truth
+    trend = _line(truth, predicted - truth)
     spread = np.sqrt(np.square(gaps - np.polyval(trend, truth)).sum() / max(len(gaps) - 2, 1))
     return {"half_width": np.array(_half_width(gaps)), "trend": trend, "gap_spread": np.array(spread)}
 

@@ -82,7 +82,7 @@ class AnatomyNetwork(ReadoutNetwork):
             "Grey and white matter were brought to fixed intensities, and the affine registration to the "
             "MNI152 template was refitted without the brain's outline.",
             "The features were the intensity and the log Jacobian of a demons registration, each relative to "
-            "its local mean, and coarse tissue maps. They were averaged over the hemispheres, the outer 12 mm "
-            "or so were left out, and the three kinds had equal total variances.",
+            "its local mean, and coarse tissue maps. They were averaged over the hemispheres, the outer "
+            "12 mm or so were left out, and the three kinds had equal total variances.",
             *self.describe_readout(fitting),
         ]

@@ -1,20 +1,24 @@
 """MONAI transforms for T1-weighted volumes and region time series, each with a dictionary twin."""
 
-from monai_neurotx.transforms.bias_field import N4BiasCorrection, N4BiasCorrectiond
-from monai_neurotx.transforms.denoise import Denoise, Denoised
-from monai_neurotx.transforms.loading import LoadTimeSeries, LoadTimeSeriesd
-from monai_neurotx.transforms.patch_swap import RandPatchSwap, RandPatchSwapd
-from monai_neurotx.transforms.prepare import PrepareT1w, PrepareT1wd
-from monai_neurotx.transforms.registration import RegisterToTemplate, RegisterToTemplated
-from monai_neurotx.transforms.scanner import RandScanner, RandScannerd
-from monai_neurotx.transforms.series import (
-    RandTimeCrop,
-    RandTimeCropd,
-    StandardizeRegions,
+from monai_neurotx.transforms.bias_field import N4BiasCorrection
+from monai_neurotx.transforms.denoise import Denoise
+from monai_neurotx.transforms.dictionary import (
+    Denoised,
+    ExtractTimeSeriesd,
+    LoadTimeSeriesd,
+    N4BiasCorrectiond,
+    PrepareT1wd,
+    RegisterToTemplated,
+    SkullStripd,
     StandardizeRegionsd,
 )
-from monai_neurotx.transforms.series_extraction import ExtractTimeSeries, ExtractTimeSeriesd
-from monai_neurotx.transforms.skull_strip import SkullStrip, SkullStripd
+from monai_neurotx.transforms.patch_swap import RandPatchSwap, RandPatchSwapd
+from monai_neurotx.transforms.prepare import PrepareT1w
+from monai_neurotx.transforms.registration import RegisterToTemplate
+from monai_neurotx.transforms.scanner import RandScanner, RandScannerd
+from monai_neurotx.transforms.series import LoadTimeSeries, RandTimeCrop, RandTimeCropd, StandardizeRegions
+from monai_neurotx.transforms.series_extraction import ExtractTimeSeries
+from monai_neurotx.transforms.skull_strip import SkullStrip
 
 __all__ = [
     "Denoise",

@@ -42,7 +42,8 @@ class LinkNet:
         x = _normalise(self._convolve(x, "conv.0")).relu_()
 
         # The last layer gives each voxel's 2³ children two logits each, of which the difference counts.
-        weight, bias = self.weights["tp_conv2.weight"], self.weights["tp_conv2.bias"]
+        weight = self.weights["tp_conv2.weight"]
+        bias = self.weights["tp_conv2.bias"]
         odds = rearrange(x, "1 c x y z -> x y z c") @ (weight[:, 1] - weight[:, 0]).flatten(1)
         brain = odds > torch.tensor(threshold).logit() - (bias[1] - bias[0])
         return rearrange(brain, "x y z (i j k) -> (x i) (y j) (z k)", i=2, j=2)
@@ -52,7 +53,8 @@ class LinkNet:
         # oneDNN is slow on one channel, so seven slices go in as the channels of a 2D convolution.
         weight = self.weights["init.0.weight"][:, 0].contiguous(memory_format=torch.channels_last)
         stacks = rearrange(F.pad(volume, (0, 0, 0, 0, 3, 3)).unfold(0, 7, 2), "x y z k -> x k y z")
-        moments, pooled = [], []
+        moments = []
+        pooled = []
         for slab in stacks.split(SLAB):
             x = F.conv2d(slab.contiguous(memory_format=torch.channels_last), weight, stride=2, padding=3)
             moments.append(_moments(rearrange(x, "x c y z -> x y z c")))
@@ -78,7 +80,8 @@ class LinkNet:
 
 
 def _convolve(x: Tensor, weight: Tensor, stride: int) -> Tensor:
-    x, padding = x.to(memory_format=CHANNELS_LAST), weight.shape[-1] // 2
+    x = x.to(memory_format=CHANNELS_LAST)
+    padding = weight.shape[-1] // 2
     if not torch.backends.mkldnn.is_available():
         return F.conv3d(x, weight, stride=stride, padding=padding)
     # For one small volume `conv3d` passes over oneDNN, and takes up to ten times as long.

@@ -45,9 +45,15 @@ class AugmentVolumes:
         contrast: float = 0.0,
         scanner: float = 0.0,
     ) -> None:
-        self.prob, self.flip_axes, self.scanner = prob, flip_axes, scanner
-        self.rotate, self.scale, self.translate = rotate, scale, translate
-        self.noise, self.patch_size, self.contrast = noise, patch_size, contrast
+        self.prob = prob
+        self.flip_axes = flip_axes
+        self.scanner = scanner
+        self.rotate = rotate
+        self.scale = scale
+        self.translate = translate
+        self.noise = noise
+        self.patch_size = patch_size
+        self.contrast = contrast
 
     def _chosen(self, images: Tensor) -> list[int]:
         return torch.nonzero(torch.rand(len(images)) < self.prob).flatten().tolist()
@@ -60,9 +66,11 @@ class AugmentVolumes:
         for axis in self.flip_axes:
             for index in self._chosen(images):
                 images[index] = images[index].flip(axis + 1)
-        if self.contrast and (chosen := self._chosen(images)):
+        chosen = self._chosen(images) if self.contrast else []
+        if chosen:
             images[chosen] = self._vary_scanner(images[chosen])
-        if (self.rotate or self.scale or self.translate) and (chosen := self._chosen(images)):
+        chosen = self._chosen(images) if self.rotate or self.scale or self.translate else []
+        if chosen:
             skew = torch.zeros(len(chosen), 3, 3)
             skew[:, [0, 0, 1], [1, 2, 2]] = _uniform(len(chosen), 3) * self.rotate
             linear = torch.matrix_exp(skew - skew.mT) * (1 + _uniform(len(chosen), 1, 3) * self.scale)
@@ -111,7 +119,8 @@ def resample(images: Tensor, linear: Tensor, shift: Tensor) -> Tensor:
     )
     planes = (j[..., None] + k[:, :, None]).flatten(2)
     x, y, z = ((i + start[..., None])[..., None] + planes[:, :, None]).unbind(1)
-    tall, height = F.pad(images, (0, 0, 1, 1, 1, 2)).flatten(2, 3), (slices + 2) * (rows + 2)
+    tall = F.pad(images, (0, 0, 1, 1, 1, 2)).flatten(2, 3)
+    height = (slices + 2) * (rows + 2)
     neighbours = torch.cat([tall[:, :, :height], tall[:, :, rows + 2 :]], 1)
     lower = x.clamp_(0, slices + 1).floor()
     x -= lower
@@ -132,7 +141,8 @@ class MixBatch:
     """
 
     def __init__(self, mixup_prob: float = 0.0, cutmix_prob: float = 0.0, alpha: float = 1.0) -> None:
-        self.mixup_prob, self.cutmix_prob = mixup_prob, cutmix_prob
+        self.mixup_prob = mixup_prob
+        self.cutmix_prob = cutmix_prob
         self.share = torch.distributions.Beta(float(alpha), float(alpha))
 
     def __call__(self, images: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
@@ -169,7 +179,9 @@ class AugmentSeries:
     """
 
     def __init__(self, flip_prob: float = 0.5, region_dropout: float = 0.0, centre: bool = True) -> None:
-        self.flip_prob, self.region_dropout, self.centre = flip_prob, region_dropout, centre
+        self.flip_prob = flip_prob
+        self.region_dropout = region_dropout
+        self.centre = centre
 
     def __call__(self, images: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         if self.centre:

@@ -1,18 +1,12 @@
 """Edge-preserving denoising."""
 
-from collections.abc import Hashable, Mapping
-from typing import Any
-
 import numpy as np
 import torch
-from monai.config import KeysCollection
 from monai.data import MetaTensor
-from monai.transforms import MapTransform, Transform
+from monai.transforms import Transform
 from nibabel.affines import voxel_sizes
 
 from monai_neurotx.transforms._grids import repack, unpack
-
-__all__ = ["Denoise", "Denoised"]
 
 TIME_STEP = 0.0625  # The largest that is stable in 3D, for a finest spacing of 1.
 
@@ -42,31 +36,6 @@ class Denoise(Transform):
         for _ in range(self.iterations):
             smooth += TIME_STEP * _inflow(smooth, (spacing / spacing.min()).tolist(), self.conductance)
         return repack(np.where(volume == 0, 0, smooth * scale), img)
-
-
-class Denoised(MapTransform):
-    """Dictionary version of `Denoise`.
-
-    Args:
-        keys: the entries to transform.
-        allow_missing_keys: pass over those that a dictionary lacks.
-
-    The other arguments, and the shapes, are those of `Denoise`.
-    """
-
-    def __init__(
-        self,
-        keys: KeysCollection,
-        *,
-        iterations: int = 2,
-        conductance: float = 1.0,
-        allow_missing_keys: bool = False,
-    ) -> None:
-        super().__init__(keys, allow_missing_keys)
-        self.transform = Denoise(iterations=iterations, conductance=conductance)
-
-    def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
-        return {**data, **{key: self.transform(data[key]) for key in self.key_iterator(data)}}
 
 
 def _inflow(volume: np.ndarray, spacing: list[float], conductance: float) -> np.ndarray:

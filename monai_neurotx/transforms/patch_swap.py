@@ -55,14 +55,7 @@ class RandPatchSwap(RandomizableTransform):
 
 
 class RandPatchSwapd(RandPatchSwap, MapTransform):
-    """Dictionary version of `RandPatchSwap`, with the same options. Every key gets the same swaps.
-
-    Args:
-        keys: the entries to transform.
-        allow_missing_keys: pass over those that a dictionary lacks.
-
-    The other arguments, and the shapes, are those of `RandPatchSwap`.
-    """
+    """`RandPatchSwap`, with its options, on the entries `keys`. Every key gets the same swaps."""
 
     def __init__(self, keys: KeysCollection, allow_missing_keys: bool = False, **options: Any) -> None:
         MapTransform.__init__(self, keys, allow_missing_keys)

@@ -1,15 +1,13 @@
 """From a raw T1-weighted head to a network's input."""
 
 import os
-from collections.abc import Hashable, Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
-from monai.config import KeysCollection, PathLike
+from monai.config import PathLike
 from monai.data import MetaTensor
-from monai.transforms import MapTransform, Transform
+from monai.transforms import Transform
 from nibabel.affines import from_matvec, voxel_sizes
 from nibabel.orientations import apply_orientation, inv_ornt_aff, io_orientation
 
@@ -21,8 +19,6 @@ from monai_neurotx.transforms.registration import RegisterToTemplate
 from monai_neurotx.transforms.skull_strip import SkullStrip
 from monai_neurotx.transforms.template import load_template
 from monai_neurotx.utils.errors import InputError
-
-__all__ = ["PrepareT1w", "PrepareT1wd"]
 
 SIZES = range(16, 257)
 FIELD_OF_VIEW_MM = (50, 1000)  # its longest side; no head fits a scan outside this
@@ -85,22 +81,6 @@ class PrepareT1w(Transform):
         if self.denoise:
             image = Denoise()(image)
         return N4BiasCorrection()(image) if self.bias_correction else image
-
-
-class PrepareT1wd(MapTransform):
-    """Dictionary version of `PrepareT1w`, with the same options. Each entry is a path or a `MetaTensor`.
-
-    Args:
-        keys: the entries to transform.
-        allow_missing_keys: pass over those that a dictionary lacks.
-    """
-
-    def __init__(self, keys: KeysCollection, allow_missing_keys: bool = False, **options: Any) -> None:
-        super().__init__(keys, allow_missing_keys)
-        self.transform = PrepareT1w(**options)
-
-    def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
-        return {**data, **{key: self.transform(data[key]) for key in self.key_iterator(data)}}
 
 
 def read_head(img: PathLike | torch.Tensor) -> MetaTensor:

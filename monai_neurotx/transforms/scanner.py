@@ -11,9 +11,8 @@ from monai.transforms import MapTransform, RandomizableTransform
 from monai.utils import convert_to_dst_type, convert_to_tensor
 from torch import Tensor
 
-__all__ = ["RandScanner", "RandScannerd"]
-
-FLUID, GREY = 0.35, 0.75  # their usual brightness, beside white matter's
+FLUID = 0.35
+GREY = 0.75
 WHITE_MATTER_QUANTILE = 0.85
 KNOTS = 4  # of a smooth field, along each axis
 CROP_PROBABILITY = 0.25
@@ -58,9 +57,14 @@ class RandScanner(RandomizableTransform):
         RandomizableTransform.__init__(self, prob)
         if min(contrast, sharpness, shading, noise, trim, misregistration, crop) < 0:
             raise ValueError("No effect of RandScanner can have a negative size.")
-        self.contrast, self.sharpness, self.shading = contrast, sharpness, shading
-        self.noise, self.trim, self.misregistration = noise, trim, misregistration
-        self.crop, self._seed = crop, 0
+        self.contrast = contrast
+        self.sharpness = sharpness
+        self.shading = shading
+        self.noise = noise
+        self.trim = trim
+        self.misregistration = misregistration
+        self.crop = crop
+        self._seed = 0
 
     def randomize(self, data: Any = None) -> None:
         super().randomize(None)
@@ -75,15 +79,16 @@ class RandScanner(RandomizableTransform):
             return data
         image = convert_to_tensor(data, torch.float32, track_meta=False)
         changed = torch.cat([self._rescan(channel[None, None])[0] for channel in image])
-        return convert_to_dst_type(changed, data, torch.float32 if isinstance(data, Tensor) else np.float32)[
-            0
-        ]
+        dtype = torch.float32 if isinstance(data, Tensor) else np.float32
+        return convert_to_dst_type(changed, data, dtype)[0]
 
     def _rescan(self, image: Tensor) -> Tensor:
         """One channel, `(1, 1, X, Y, Z)`. Every channel meets the same scanner."""
-        if not (brain := image > 0).any():
+        brain = image > 0
+        if not brain.any():
             return image
-        draw, values = _Draws(self._seed, image), image[brain]
+        draw = _Draws(self._seed, image)
+        values = image[brain]
         white = values.kthvalue(max(1, round(WHITE_MATTER_QUANTILE * len(values)))).values
         image, depth = self._recontrasted(image / white, draw), _filtered(brain.to(image), [4 / 3] * 6)
         if self.misregistration:
@@ -102,7 +107,8 @@ class RandScanner(RandomizableTransform):
         fluid, grey = (
             level ** (self.contrast * (shared + 0.25 * draw.uniform(1))).exp() for level in (FLUID, GREY)
         )
-        fluid_part, grey_part = _peak(image, 0, FLUID, GREY), _peak(image, FLUID, GREY, 1)
+        fluid_part = _peak(image, 0, FLUID, GREY)
+        grey_part = _peak(image, FLUID, GREY, 1)
         return image + (fluid - FLUID) * fluid_part + (grey - GREY) * grey_part
 
     def _moved(self, volumes: Tensor, draw: "_Draws") -> Tensor:
@@ -123,14 +129,7 @@ class RandScanner(RandomizableTransform):
 
 
 class RandScannerd(RandScanner, MapTransform):
-    """Dictionary version of `RandScanner`. Every key meets the same scanner.
-
-    Args:
-        keys: the entries to transform.
-        allow_missing_keys: pass over those that a dictionary lacks.
-
-    The other arguments, and the shapes, are those of `RandScanner`.
-    """
+    """`RandScanner`, with its options, on the entries `keys`. Every key meets the same scanner."""
 
     def __init__(self, keys: KeysCollection, allow_missing_keys: bool = False, **options: Any) -> None:
         MapTransform.__init__(self, keys, allow_missing_keys)
@@ -146,7 +145,8 @@ class _Draws:
     """Random tensors with the device and the grid of `like`."""
 
     def __init__(self, seed: int, like: Tensor) -> None:
-        self.random, self.like = np.random.default_rng(seed), like
+        self.random = np.random.default_rng(seed)
+        self.like = like
 
     def uniform(self, *shape: int) -> Tensor:
         return torch.from_numpy(self.random.uniform(-1, 1, shape)).to(self.like)
@@ -167,7 +167,8 @@ def _filtered(image: Tensor, amounts: list[float]) -> Tensor:
     """Blur along each spatial axis in turn, or with a negative amount, sharpen."""
     for step, amount in enumerate(amounts):
         axis = 2 + step % 3
-        padded, side = F.pad(image, [0, 0] * (4 - axis) + [1, 1]), image.shape[axis]
+        padded = F.pad(image, [0, 0] * (4 - axis) + [1, 1])
+        side = image.shape[axis]
         image = image.lerp((padded.narrow(axis, 0, side) + padded.narrow(axis, 2, side)) / 2, amount / 2)
     return image
 

@@ -1,13 +1,45 @@
 """Transforms of region time series, `(regions, time)`."""
 
 from collections.abc import Hashable, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from monai.config import KeysCollection, NdarrayOrTensor
+from monai.config import KeysCollection, NdarrayOrTensor, PathLike
+from monai.data import MetaTensor
 from monai.transforms import MapTransform, Randomizable, Transform
 from torch import Tensor
+
+from monai_neurotx.io.series import read_series
+from monai_neurotx.utils.errors import InputError
+
+
+class LoadTimeSeries(Transform):
+    """Read a `.1D`, `.tsv`, `.csv`, `.txt`, `.npy` or `.ptseries.nii` file into `(regions, time)`.
+
+    Rows are time. Comments, a title, a header of names or label numbers and, in a text file, columns of
+    times or row labels are passed over. A missing value becomes its region's mean. A constant or wholly
+    missing region keeps its place as zeros. `meta["missing_values"]` and `meta["empty_regions"]` count
+    them, and `meta["region_names"]` holds the names, joined by tabs. A connectivity matrix is refused.
+
+    Args:
+        transpose: the file's rows are regions. A CIFTI file says so itself.
+        num_regions: refuse a file with another number of regions.
+    """
+
+    def __init__(self, *, transpose: bool = False, num_regions: int | None = None) -> None:
+        self.transpose = transpose
+        self.num_regions = num_regions
+
+    def __call__(self, data: PathLike) -> MetaTensor:
+        path = Path(data)
+        # Prepared series come as arrays, and a network expects every column of them.
+        series = read_series(path, transpose=self.transpose, keep_times=path.suffix.lower() == ".npy")
+        if self.num_regions is not None and self.num_regions != len(series):
+            hint = " If its rows are regions, set transpose." if series.shape[1] == self.num_regions else ""
+            raise InputError(f"{path} has {len(series)} regions, but {self.num_regions} are expected.{hint}")
+        return series
 
 
 class StandardizeRegions(Transform):
@@ -26,20 +58,6 @@ class StandardizeRegions(Transform):
         return (centred / spread.clamp(min=1e-30) * (spread > 1e-12 * series.abs().amax(-1, True))).float()
 
 
-class StandardizeRegionsd(MapTransform):
-    """Dictionary version of `StandardizeRegions`.
-
-    Args:
-        keys: the entries to transform.
-        allow_missing_keys: pass over those that a dictionary lacks.
-
-    The other arguments, and the shapes, are those of `StandardizeRegions`.
-    """
-
-    def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
-        return {**data, **{key: StandardizeRegions()(data[key]) for key in self.key_iterator(data)}}
-
-
 class RandTimeCrop(Randomizable, Transform):
     """Take `length` consecutive time points at random. A shorter series, or a length of 0, keeps all.
 
@@ -49,7 +67,8 @@ class RandTimeCrop(Randomizable, Transform):
     """
 
     def __init__(self, length: int, scatter_prob: float = 0.0) -> None:
-        self.length, self.scatter_prob = length, scatter_prob
+        self.length = length
+        self.scatter_prob = scatter_prob
         self._times: Any = slice(None)
 
     def randomize(self, data: Tensor) -> None:
@@ -69,14 +88,7 @@ class RandTimeCrop(Randomizable, Transform):
 
 
 class RandTimeCropd(RandTimeCrop, MapTransform):
-    """Dictionary version of `RandTimeCrop`. Every key gets the same time points.
-
-    Args:
-        keys: the entries to transform.
-        allow_missing_keys: pass over those that a dictionary lacks.
-
-    The other arguments, and the shapes, are those of `RandTimeCrop`.
-    """
+    """`RandTimeCrop`, with its options, on the entries `keys`. Every key gets the same time points."""
 
     def __init__(
         self, keys: KeysCollection, length: int, scatter_prob: float = 0.0, allow_missing_keys: bool = False

@@ -2,24 +2,22 @@
 
 import warnings
 import zlib
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import nibabel as nib
 import numpy as np
-from monai.config import KeysCollection, PathLike
+from monai.config import PathLike
 from monai.data import MetaTensor
-from monai.transforms import MapTransform, Transform
+from monai.transforms import Transform
 from nibabel.filebasedimages import ImageFileError
 from nibabel.spatialimages import HeaderDataError
 
-from monai_neurotx.io.bold import check_space, confounds_beside, read_confounds, steady_volumes, with_space_of
+from monai_neurotx.io.bold import check_space, read_confounds, steady_volumes, with_space_of
 from monai_neurotx.io.series import MAX_REGIONS, clean_series
 from monai_neurotx.io.volumes import MAX_VOXELS
 from monai_neurotx.utils.errors import InputError
-
-__all__ = ["ExtractTimeSeries", "ExtractTimeSeriesd", "confounds_beside", "load_atlas", "open_bold"]
 
 MAX_BOLD_VALUES = 2**31
 
@@ -64,7 +62,8 @@ def load_atlas(path: PathLike) -> tuple[Any, np.ndarray]:
             f"The atlas {path} must hold whole numbers: 0 outside, and one label for each region."
         )
     whole = labels.round().clip(min=0).astype(np.int32)
-    if len(regions := np.unique(whole[whole > 0])) > MAX_REGIONS:
+    regions = np.unique(whole[whole > 0])
+    if len(regions) > MAX_REGIONS:
         raise InputError(
             f"The atlas {path} has {len(regions):,} regions, over the limit of {MAX_REGIONS:,}. "
             "Give a label image with fewer."
@@ -95,7 +94,8 @@ class ExtractTimeSeries(Transform):
         steady_only: bool = True,
     ) -> None:
         self.atlas, self.labels = load_atlas(atlas)
-        self.confounds, self.steady_only = tuple(confounds), steady_only
+        self.confounds = tuple(confounds)
+        self.steady_only = steady_only
 
     def __call__(self, data: PathLike | MetaTensor) -> MetaTensor:
         from nilearn.image import resample_to_img
@@ -108,7 +108,8 @@ class ExtractTimeSeries(Transform):
             path = Path(data)
             bold = open_bold(path)
             check_space(path, bold, self.atlas)
-        confounds, keep = None, None
+        confounds = None
+        keep = None
         if self.confounds:
             confounds, keep = read_confounds(path, bold.shape[3], self.confounds)
         elif self.steady_only:
@@ -132,23 +133,3 @@ class ExtractTimeSeries(Transform):
             dropped_volumes=bold.shape[3] - values.shape[1],
         )
         return series
-
-
-class ExtractTimeSeriesd(MapTransform):
-    """Dictionary version of `ExtractTimeSeries`, with the same options.
-
-    Args:
-        keys: the entries to transform.
-        allow_missing_keys: pass over those that a dictionary lacks.
-
-    The other arguments, and the shapes, are those of `ExtractTimeSeries`.
-    """
-
-    def __init__(
-        self, keys: KeysCollection, atlas: PathLike, allow_missing_keys: bool = False, **options: Any
-    ) -> None:
-        super().__init__(keys, allow_missing_keys)
-        self.transform = ExtractTimeSeries(atlas, **options)
-
-    def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
-        return {**data, **{key: self.transform(data[key]) for key in self.key_iterator(data)}}

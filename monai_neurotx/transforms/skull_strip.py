@@ -1,29 +1,26 @@
 """Brain extraction from T1-weighted heads."""
 
 import copy
-from collections.abc import Hashable, Mapping
 from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from monai.config import KeysCollection
 from monai.data import MetaTensor
-from monai.transforms import MapTransform, Transform
+from monai.transforms import Transform
 from nibabel.orientations import apply_orientation, axcodes2ornt, io_orientation, ornt_transform
 
 from monai_neurotx.transforms._grids import repack, unpack
 from monai_neurotx.transforms._linknet import LinkNet
 from monai_neurotx.utils.errors import InputError
 
-__all__ = ["SkullStrip", "SkullStripd"]
-
 # As deepbet's networks were trained.
 COARSE_SIZE = 128
 BOX_MARGIN = 0.1
 WINDOW = (0.005, 0.995)
-INPUT_MEAN, INPUT_DEVIATION = 0.449, 0.226
+INPUT_MEAN = 0.449
+INPUT_DEVIATION = 0.226
 
 
 class SkullStrip(Transform):
@@ -47,7 +44,7 @@ class SkullStrip(Transform):
         self.size = size
 
     def __call__(self, img: torch.Tensor) -> MetaTensor:
-        return _keep(img, self.mask(img))
+        return apply_mask(img, self.mask(img))
 
     def mask(self, img: torch.Tensor) -> MetaTensor:
         """The brain mask, 0 or 1, on the grid of `img`."""
@@ -73,45 +70,13 @@ class SkullStrip(Transform):
         brain = fine(
             _standardise(_stretch(torch.from_numpy(head[box]), (self.size,) * 3), low, high), self.threshold
         )
-        mask, extractor.bbox = np.zeros(head.shape, bool), box
+        mask = np.zeros(head.shape, bool)
+        extractor.bbox = box
         mask[box] = _stretch(brain.byte(), mask[box].shape).numpy()
         return extractor.postprocess(mask)
 
 
-class SkullStripd(MapTransform):
-    """Dictionary version of `SkullStrip`. With `mask_postfix="mask"`, it also adds `<key>_mask`.
-
-    Args:
-        keys: the entries to transform.
-        allow_missing_keys: pass over those that a dictionary lacks.
-
-    The other arguments, and the shapes, are those of `SkullStrip`.
-    """
-
-    def __init__(
-        self,
-        keys: KeysCollection,
-        *,
-        mask_postfix: str | None = None,
-        threshold: float = 0.5,
-        size: int = 192,
-        allow_missing_keys: bool = False,
-    ) -> None:
-        super().__init__(keys, allow_missing_keys)
-        self.mask_postfix = mask_postfix
-        self.transform = SkullStrip(threshold=threshold, size=size)
-
-    def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
-        result = dict(data)
-        for key in self.key_iterator(data):
-            mask = self.transform.mask(data[key])
-            result[key] = _keep(data[key], mask)
-            if self.mask_postfix is not None:
-                result[f"{key}_{self.mask_postfix}"] = mask
-        return result
-
-
-def _keep(img: torch.Tensor, mask: MetaTensor) -> MetaTensor:
+def apply_mask(img: torch.Tensor, mask: MetaTensor) -> MetaTensor:
     return repack(unpack(img)[0] * unpack(mask)[0], img)
 
 

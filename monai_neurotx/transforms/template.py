@@ -10,8 +10,6 @@ from nibabel.affines import from_matvec
 
 from monai_neurotx.transforms._grids import resample
 
-__all__ = ["load_template", "template_grid"]
-
 TEMPLATE_FILE = "datasets/data/mni_icbm152_t1_tal_nlin_sym_09a_converted.nii.gz"
 BRAIN_THRESHOLD = 0.2
 # The template's brain with a margin of 4 to 8 mm, in RAS mm. It is symmetric about x = 0.

@@ -15,7 +15,7 @@ from scipy.spatial.transform import Rotation
 from monai_neurotx.transforms import Denoise, N4BiasCorrection, RegisterToTemplate, SkullStrip
 from monai_neurotx.transforms._grids import resample, resample_cubic, to_sitk
 from monai_neurotx.transforms._linknet import LinkNet
-from monai_neurotx.transforms._n4 import log_bias_field
+from monai_neurotx.transforms.bias_field import log_bias_field
 from monai_neurotx.transforms.template import load_template, template_grid
 
 

@@ -12,10 +12,16 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from monai_neurotx.io.volumes import read_volume
-from monai_neurotx.transforms.bias_field import N4BiasCorrection, N4BiasCorrectiond
-from monai_neurotx.transforms.denoise import Denoise, Denoised
-from monai_neurotx.transforms.registration import RegisterToTemplate, RegisterToTemplated
-from monai_neurotx.transforms.skull_strip import SkullStrip, SkullStripd
+from monai_neurotx.transforms import (
+    Denoise,
+    Denoised,
+    N4BiasCorrection,
+    N4BiasCorrectiond,
+    RegisterToTemplate,
+    RegisterToTemplated,
+    SkullStrip,
+    SkullStripd,
+)
 from monai_neurotx.transforms.template import load_template, template_grid
 from monai_neurotx.utils.errors import InputError
 

@@ -16,7 +16,7 @@ from monai_neurotx.data.atlases import LABELS, Label, labels_beside, read_labels
 from monai_neurotx.data.study.cohort import Scan
 from monai_neurotx.engines.distributed import say
 from monai_neurotx.runs.run import Run
-from monai_neurotx.transforms.loading import LoadTimeSeries
+from monai_neurotx.transforms.series import LoadTimeSeries
 from monai_neurotx.transforms.series_extraction import load_atlas
 from monai_neurotx.utils.errors import InputError, some
 from monai_neurotx.utils.files import copy_file

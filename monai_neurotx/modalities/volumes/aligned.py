@@ -61,7 +61,8 @@ class AlignedVolumes(Volumes):
         failures |= prepare_scans(usable, pipeline, cache_dir, workers, sketch_volume)
         for scan in usable:
             if scan.image:
-                scan.mask, scan.shape = scan.image.with_name("mask.nii.gz"), (self.pipeline.size,) * 3
+                scan.mask = scan.image.with_name("mask.nii.gz")
+                scan.shape = (self.pipeline.size,) * 3
         return failures
 
     def export(self, scan: Scan, folder: Path, name: str) -> dict[str, str]:

@@ -15,7 +15,7 @@ from monai_neurotx.data.t1_pipeline import T1Pipeline
 from monai_neurotx.data.t1_preview import write_preview
 from monai_neurotx.io.volumes import read_volume, volume_files, write_volume
 from monai_neurotx.transforms._grids import repack, resample, resample_cubic, unpack
-from monai_neurotx.transforms._rigid import align_rigidly
+from monai_neurotx.transforms.registration import align_rigidly
 from monai_neurotx.transforms.template import template_grid
 from monai_neurotx.utils.errors import InputError
 
@@ -52,13 +52,13 @@ class AlignedPipeline:
         return [*volume_files(scan), reference.image, reference.mask]
 
     def run(self, scan: Path, folder: Path) -> dict[str, Any]:
-        raw, reference = read_volume(scan), self.references[scan]
+        raw = read_volume(scan)
+        reference = self.references[scan]
         assert reference.image and reference.mask
-        (volume, affine), brain = unpack(raw), unpack(read_volume(reference.mask))
-        (t1, grid), t1_to_template = (
-            unpack(read_volume(reference.image)),
-            np.array(reference.qc["to_template"]),
-        )
+        volume, affine = unpack(raw)
+        brain = unpack(read_volume(reference.mask))
+        t1, grid = unpack(read_volume(reference.image))
+        t1_to_template = np.array(reference.qc["to_template"])
         # A prepared dataset has no raw T1w scan, but its prepared one can be put back in that scan's place.
         is_prepared = reference.source == reference.image
         fixed = (
@@ -71,7 +71,8 @@ class AlignedPipeline:
         if not mask.any():
             raise InputError("It shows none of the brain of its T1w scan. Check that it shows the same head.")
         cleaned, cleaned_affine = unpack(self.t1.transform().clean_brain(raw, repack(mask, raw)))
-        to_template, inside = t1_to_template @ to_t1, t1 > 0
+        to_template = t1_to_template @ to_t1
+        inside = t1 > 0
         image = resample_cubic(cleaned, to_template @ cleaned_affine, inside, template_grid(len(t1))).clip(
             min=0
         )
@@ -81,7 +82,8 @@ class AlignedPipeline:
         write_volume(image, grid, folder / self.output)
         write_volume(mask, affine, folder / "mask.nii.gz")
         write_preview(image / np.percentile(image[inside], 97), folder / "preview.png", t1 > WHITE_MATTER)
-        centre, peak = apply_affine(np.linalg.inv(t1_to_template), np.zeros(3)), _peak(image, t1)
+        centre = apply_affine(np.linalg.inv(t1_to_template), np.zeros(3))
+        peak = _peak(image, t1)
         doubts = {
             "covers only part of the brain": covered.mean() < LEAST_COVERAGE,
             "may not be aligned with its T1w scan": peak < LEAST_PEAK,

@@ -1,0 +1,118 @@
+"""The dictionary versions of the transforms that are not random."""
+
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any
+
+from monai.config import KeysCollection, PathLike
+from monai.transforms import MapTransform
+
+from monai_neurotx.io.volumes import read_volume
+from monai_neurotx.transforms.bias_field import N4BiasCorrection
+from monai_neurotx.transforms.denoise import Denoise
+from monai_neurotx.transforms.prepare import PrepareT1w
+from monai_neurotx.transforms.registration import RegisterToTemplate
+from monai_neurotx.transforms.series import LoadTimeSeries, StandardizeRegions
+from monai_neurotx.transforms.series_extraction import ExtractTimeSeries
+from monai_neurotx.transforms.skull_strip import SkullStrip, apply_mask
+
+Entries = Mapping[Hashable, Any]
+
+
+class EachEntry(MapTransform):
+    """Applies the transform that it `wraps` to each entry on its own.
+
+    Args:
+        keys: the entries to transform.
+        allow_missing_keys: pass over those that a dictionary lacks.
+        options: the arguments of that transform.
+    """
+
+    wraps: Callable[..., Any]
+
+    def __init__(self, keys: KeysCollection, allow_missing_keys: bool = False, **options: Any) -> None:
+        super().__init__(keys, allow_missing_keys)
+        self.transform = self.wraps(**options)
+
+    def __call__(self, data: Entries) -> dict[Hashable, Any]:
+        return {**data, **{key: self.transform(data[key]) for key in self.key_iterator(data)}}
+
+
+class ReadVolumed(MapTransform):
+    """Like MONAI's `LoadImaged` with a channel axis, but in every format and with every check of ours."""
+
+    def __call__(self, data: Entries) -> dict[Hashable, Any]:
+        return {**data, **{key: read_volume(data[key]) for key in self.key_iterator(data)}}
+
+
+class PrepareT1wd(EachEntry):
+    """`PrepareT1w`, with its options, on the entries `keys`. Each is a path or a `MetaTensor`."""
+
+    wraps = PrepareT1w
+
+
+class Denoised(EachEntry):
+    """`Denoise`, with its options, on the entries `keys`."""
+
+    wraps = Denoise
+
+
+class RegisterToTemplated(EachEntry):
+    """`RegisterToTemplate`, with its options, on the entries `keys`. Each is registered on its own."""
+
+    wraps = RegisterToTemplate
+
+
+class N4BiasCorrectiond(EachEntry):
+    """`N4BiasCorrection`, with its options, on the entries `keys`. `mask_key` names any mask."""
+
+    wraps = N4BiasCorrection
+
+    def __init__(self, keys: KeysCollection, *, mask_key: str | None = None, **options: Any) -> None:
+        super().__init__(keys, **options)
+        self.mask_key = mask_key
+
+    def __call__(self, data: Entries) -> dict[Hashable, Any]:
+        mask = None if self.mask_key is None else data[self.mask_key]
+        return {**data, **{key: self.transform(data[key], mask) for key in self.key_iterator(data)}}
+
+
+class SkullStripd(EachEntry):
+    """`SkullStrip`, with its options, on the entries `keys`. `mask_postfix="mask"` adds `<key>_mask`."""
+
+    wraps = SkullStrip
+
+    def __init__(self, keys: KeysCollection, *, mask_postfix: str | None = None, **options: Any) -> None:
+        super().__init__(keys, **options)
+        self.mask_postfix = mask_postfix
+
+    def __call__(self, data: Entries) -> dict[Hashable, Any]:
+        result = dict(data)
+        for key in self.key_iterator(data):
+            mask = self.transform.mask(data[key])
+            result[key] = apply_mask(data[key], mask)
+            if self.mask_postfix is not None:
+                result[f"{key}_{self.mask_postfix}"] = mask
+        return result
+
+
+class LoadTimeSeriesd(EachEntry):
+    """`LoadTimeSeries`, with its options, on the entries `keys`."""
+
+    wraps = LoadTimeSeries
+
+
+class StandardizeRegionsd(EachEntry):
+    """`StandardizeRegions` on the entries `keys`."""
+
+    wraps = StandardizeRegions
+
+
+class ExtractTimeSeriesd(EachEntry):
+    """`ExtractTimeSeries`, with its `atlas` and options, on the entries `keys`."""
+
+    wraps = ExtractTimeSeries
+
+    def __init__(
+        self, keys: KeysCollection, atlas: PathLike, allow_missing_keys: bool = False, **options: Any
+    ) -> None:
+        super().__init__(keys, allow_missing_keys, atlas=atlas, **options)
