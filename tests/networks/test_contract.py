@@ -8,6 +8,7 @@ from monai.data import MetaTensor
 
 from monai_neurotx.networks import create_network, list_networks
 from monai_neurotx.networks.export import OnnxNetwork, export_onnx
+from monai_neurotx.transforms.template import load_template
 
 VOLUME = (2, 32, 16, 48)  # two channels and three different sides, so that no swapped axis goes unseen
 SERIES = (12, 40)
@@ -32,7 +33,10 @@ def narrow(name, **overrides):
         arguments = {
             key: arguments[key] for key in arguments.keys() & {"num_regions", "in_channels", "img_size"}
         }
-    return create_network(name, **{"num_classes": 3, **arguments, **overrides})
+    network = create_network(name, **{"num_classes": 3, **arguments, **overrides})
+    if name == "anatomy_ridge":
+        network.set_template(torch.from_numpy(load_template()[0]))
+    return network
 
 
 def batch(name, size):
