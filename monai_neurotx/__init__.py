@@ -13,6 +13,7 @@ from monai_neurotx.api.jobs import (
     export,
     inference,
     preprocess,
+    pretrain,
     saliency,
     train,
 )
@@ -37,6 +38,7 @@ __all__ = [
     "inference",
     "open_run",
     "preprocess",
+    "pretrain",
     "saliency",
     "train",
 ]

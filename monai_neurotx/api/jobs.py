@@ -65,6 +65,20 @@ def preprocess(bundle: PathLike, /, **settings: Any) -> Output:
 
 
 @_job
+def pretrain(bundle: PathLike, /, **settings: Any) -> Output:
+    """Learn weights for minit_pretrained from T1w scans without labels.
+
+    Args:
+        bundle: `"minit"`, or the folder of an edited copy.
+        settings: at least `dataset_dir`.
+
+    Returns:
+        The folder, which `train` and `crossval` take as `pretrained`.
+    """
+    return Output(open_config(bundle, "pretrain", settings).run())
+
+
+@_job
 def train(bundle: PathLike, /, **settings: Any) -> TrainedRun:
     """Train a network, and score it on test participants.
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from monai_neurotx.networks.presets import PRESETS
 from monai_neurotx.utils.errors import InputError, some
 from monai_neurotx.utils.settings import Settings
 
@@ -10,8 +11,13 @@ GRADIENT_SETTINGS = (*RECIPE_SETTINGS, "pretrained", "amp", "compile", "accumula
 
 
 def refuse_gradient_settings(settings: Settings, model: str, others: Iterable[str] = ()) -> None:
-    given = settings.changed(GRADIENT_SETTINGS)
-    if unused := [*given, *others]:
+    unused = [*settings.changed(GRADIENT_SETTINGS), *others]
+    remedy = ""
+    if model in PRESETS and PRESETS[model].fine_tunes:
+        unused = [name for name in unused if name != "pretrained"]
+        remedy = ", or set epochs to fine-tune it"
+    if unused:
         raise InputError(
-            f"{model} is fitted by ridge regression, with no gradient descent. Leave {some(unused)} unset."
+            f"{model} is fitted by ridge regression, with no gradient descent. Leave {some(unused)} "
+            f"unset{remedy}."
         )

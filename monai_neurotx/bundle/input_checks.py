@@ -1,6 +1,7 @@
 """Holding a multimodal study's presets, settings and splits to its inputs, before any long work."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,10 @@ _OF_THE_WHOLE = ("features", "permutations", "permutation")
 _OF_EPOCHS = (*GRADIENT_SETTINGS, "freeze_encoder", "tune", "trials")
 
 
+def _has_epochs(model: str, settings: Settings) -> bool:
+    return bool(PRESETS[model].recipe.epochs or (PRESETS[model].fine_tunes and settings.epochs))
+
+
 def _sources(pretrained: Path | None, inputs: Mapping[str, Input]) -> dict[str, Pretrained]:
     """A multimodal run starts the inputs of the same names, and any other run those of its kind."""
     if pretrained is None:
@@ -34,7 +39,8 @@ def _sources(pretrained: Path | None, inputs: Mapping[str, Input]) -> dict[str, 
         run = source_run(path)
         if each.modality and path.exists() and (run.bundle if run else "minit") == each.modality.bundle:
             source = Pretrained.open(path, each.modality.bundle)
-            if PRESETS[source.model].recipe.epochs and each.suits(source.model):
+            preset = PRESETS[source.model]
+            if (preset.recipe.epochs or preset.fine_tunes) and each.suits(source.model):
                 sources[name] = source
     if not sources:
         raise InputError(f"{pretrained} holds no trained network that suits any of these inputs.")
@@ -45,7 +51,7 @@ def input_settings(settings: Settings, modality: Modality) -> dict[str, dict[str
     """For the training of each input that has scans. Those of gradient descent go to the ones with epochs."""
     sources, chosen = _sources(settings.pretrained, modality.inputs), {}
     for name, model in modality.models({name: source.model for name, source in sources.items()}).items():
-        unused = _OF_THE_WHOLE if PRESETS[model].recipe.epochs else (*_OF_THE_WHOLE, *_OF_EPOCHS)
+        unused = _OF_THE_WHOLE if _has_epochs(model, settings) else (*_OF_THE_WHOLE, *_OF_EPOCHS)
         chosen[name] = (
             settings.own()
             | dict.fromkeys(unused)
@@ -81,9 +87,11 @@ def check_inputs(
     plans: Mapping[str, dict[str, str]],
 ) -> None:
     inputs, models = modality.inputs, [each["model"] for each in input_settings(settings, modality).values()]
-    if not any(PRESETS[model].recipe.epochs for model in models):
+    if not any(_has_epochs(model, settings) for model in models):
         refuse_gradient_settings(
-            settings, "Every input's model", settings.changed(("tune", "trials", "freeze_encoder"))
+            replace(settings, pretrained=None),
+            "Every input's model",
+            settings.changed(("tune", "trials", "freeze_encoder")),
         )
     if settings.backbone and not any(map(has_backbone, models)):
         raise InputError("None of the inputs' presets has a backbone. Leave backbone unset.")

@@ -80,9 +80,6 @@ class ChosenPreset:
         )
         paper = paper or bool(unscaled or (self.resumed and self.resumed.train_config["preset"]["paper"]))
         usual = (preset.paper if paper else None) or preset.recipe
-        if not usual.epochs:
-            refuse_gradient_settings(self.settings, self.name, changes)
-            return usual
         unknown = [name for name in changes if name not in asdict(usual)]
         refuse([unknown_name("field of a recipe", name, asdict(usual)) for name in unknown], "Unknown fields")
         # A resumed run keeps its recipe, whatever a later release would choose.
@@ -90,7 +87,10 @@ class ChosenPreset:
         given = {
             name: value for name in RECIPE_SETTINGS if (value := getattr(self.settings, name)) is not None
         }
-        return replace(usual, **{**kept, **changes, **given})
+        recipe = replace(usual, **{**kept, **changes, **given})
+        if not (usual.epochs or (preset.fine_tunes and recipe.epochs)):
+            refuse_gradient_settings(self.settings, self.name, changes)
+        return recipe
 
     def create_network(self, **overrides: Any) -> nn.Module:
         """The preset, sized for this cohort and target."""
@@ -107,6 +107,8 @@ class ChosenPreset:
         }
         if not self.settings.augment and "copies" in default_arguments(PRESETS[self.name].network):
             arguments["copies"] = 0
+        if PRESETS[self.name].fine_tunes:
+            arguments["finetune"] = bool(self.recipe.epochs)
         if self.backbone and not source:
             self.backbone = overrides.get("backbone", self.backbone) or RANDOM
             arguments["backbone"] = None if self.backbone == RANDOM else self.backbone
@@ -143,7 +145,7 @@ class ChosenPreset:
                 f"unset, or set model to {cohort.study.modality.recommended}."
             )
         if source:
-            source.check_unseen(cohort.study.cohort.scans, cohort.scans("test"), cohort.study.cohort.root)
+            source.check_unseen(cohort.study.cohort, cohort.scans("test"))
             source.load_into(network, cohort.target, self.settings.freeze_encoder)
         _check_fit(network, subjects.subset(subjects.scans[:1])["image"].to(device), cohort.target.outputs)
         lacks_backbone = self.definition is None and not source and self.backbone != RANDOM

@@ -5,6 +5,7 @@ from typing import Any
 
 from monai_neurotx import __version__
 from monai_neurotx.modalities import MODALITIES, Modality
+from monai_neurotx.networks import list_networks
 from monai_neurotx.utils.configs import SHIPPED
 from monai_neurotx.utils.files import as_json, write_json, write_text
 from monai_neurotx.utils.settings import LEARNING, job_defaults
@@ -222,6 +223,38 @@ def _training_parts(kind: type[Modality]) -> Json:
     }
 
 
+def _pretrain(kind: type[Modality]) -> Json:
+    """The trainer of `train.json`, with a scan's maps in the place of its label."""
+    train = _trainer(kind) | {
+        "transform": "$monai.transforms.Compose([*@preprocessing.transforms, @cohort.with_maps])",
+        "augmentation": [_ours("transforms.RandScanner", prob=0.8, misregistration=0), "$@network.flip"],
+        "loss": "$@cohort.loss(@network)",
+        "optimizer": _ours(
+            "engines.MuonWithAdamW",
+            network="@network",
+            learning_rate="$@recipe.learning_rate",
+            weight_decay="$@recipe.weight_decay",
+        ),
+    }
+    train["step"] |= {"outputs": None, "augmentation": "@train::augmentation", "predictions": False}
+    train["checkpoints"]["score"] = "$lambda outputs: @cohort.score(@train::loss, outputs)"
+    train["handlers"][-1]["output_transform"] = "$lambda output: output['loss']"
+    for unused in ("preprocessing", "postprocessing", "key_metric"):
+        del train[unused]
+    del train["trainer"]["postprocessing"], train["trainer"]["key_train_metric"]
+    components = {
+        "local_device": _DEVICE,
+        "preprocessing": {"_target_": "Compose", "transforms": kind.wiring.preprocessing},
+        "cohort": _ours("workflows.PretrainingCohort", settings="@settings", preprocessing="@preprocessing"),
+        "recipe": "$@cohort.recipe",
+        "network_def": _ours("engines.MapPredictor", img_size="$@cohort.subjects.scans[0].shape"),
+        "network": "$@cohort.ready(@network_def)",
+        "train": train,
+        "validate": _scoring("validate::", "$@cohort.items('val')", 1),
+    }
+    return _config(kind, "pretrain", components, "$workflows.run_pretraining(@config, @cohort, @output)")
+
+
 def _outline(content: Any) -> Any:
     """The places in a config that an override can reach, all empty."""
     if isinstance(content, list):
@@ -311,6 +344,8 @@ def bundle_files(kind: type[Modality]) -> Json:
         "metadata.json": _metadata(kind),
         "logging.conf": _LOGGING,
     }
+    if "minit_pretrained" in list_networks(kind.bundle):
+        files["pretrain.json"] = _pretrain(kind)
     return as_json(files)
 
 

@@ -88,10 +88,12 @@ class Checkpoints:
             engine.add_event_handler(Events.ITERATION_COMPLETED, self._count_step)
             engine.add_event_handler(Events.EPOCH_COMPLETED, self._end_epoch)
 
-    def train(self, engine: SupervisedTrainer, handlers: Sequence[Any] = ()) -> None:
+    def train(
+        self, engine: SupervisedTrainer, handlers: Sequence[Any] = (), from_start: bool = False
+    ) -> None:
         """Train on from the last checkpoint to the end, and leave the best weights in the network.
 
-        `handlers` are the trainer's and the evaluator's.
+        `handlers` are the trainer's and the evaluator's. `from_start` makes epoch 0 a candidate too.
         """
         self.attach(engine)  # even if the list of handlers was replaced
         for handler in handlers:
@@ -103,6 +105,8 @@ class Checkpoints:
                 handler.set_trainer(engine)
                 self._stoppers.append(handler._handler)  # MONAI's wrapper gives no state to save
         self.resume(engine)
+        if from_start and not self.best:
+            self._keep_if_best(0, self._validate(1))
         if engine.state.epoch < engine.state.max_epochs and not self.stopped_early:
             with explaining_memory(training_remedy(self.step), engine):
                 engine.run()
@@ -153,14 +157,14 @@ class Checkpoints:
         self._bar.update()
 
     def _validate(self, epoch: int) -> dict[str, float]:
-        evaluator, own = self.evaluator, {}
+        scores: dict[str, float] = {}
 
         def share(outputs: np.ndarray) -> None:
-            own.update(_named("val_", self.score(outputs)))
-            evaluator.state.metrics.update(own)
+            scores.update(_named("val_", self.score(outputs)))
+            self.evaluator.state.metrics.update(scores)
 
-        predict(evaluator, epoch, share)
-        return _named("val_", evaluator.state.metrics) | own
+        predict(self.evaluator, epoch, share)
+        return _named("val_", self.evaluator.state.metrics) | scores
 
     def _merit(self, figures: dict[str, float]) -> list[float]:
         if self.key_metric is None:
@@ -169,6 +173,11 @@ class Checkpoints:
             sign = 1 if self.evaluator.metric_cmp_fn(1, 0) else -1
             first = sign * figures_of(self.evaluator.state.metrics).get(self.key_metric, -sign * math.inf)
         return [first, -figures.get("val_loss", math.inf)]
+
+    def _keep_if_best(self, epoch: int, figures: dict[str, float]) -> None:
+        merit = self._merit(figures)
+        if not self.best or merit > self.best["score"]:
+            self.best = {"epoch": epoch, "score": merit, "network": weights_of(self.network)}
 
     def _end_epoch(self, engine: SupervisedTrainer) -> None:
         self._bar.close()
@@ -180,9 +189,7 @@ class Checkpoints:
         self._shown = set(figures) - set(trained)
         engine.state.metrics.update(figures)
         self.history.append({"epoch": epoch, **figures})
-        merit = self._merit(figures)
-        if not self.best or merit > self.best["score"]:
-            self.best = {"epoch": epoch, "score": merit, "network": weights_of(self.network)}
+        self._keep_if_best(epoch, figures)
         self.stopped_early = any(gather([engine.should_terminate]))
         on_main(lambda: self._save(epoch))
         shown = ", ".join(f"{name} {value:.4g}" for name, value in figures.items())

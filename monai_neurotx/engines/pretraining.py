@@ -24,7 +24,7 @@ class MapPredictor(PretrainedMINiT):
         self, img_size: Size = 64, weights: str | None = None, sampled_blocks: int = 32, **sizes: Any
     ) -> None:
         super().__init__(img_size=img_size, weights=weights, **sizes)
-        del self.head, self.tuned
+        del self.head, self.origin, self.tuned
         if not 1 <= sampled_blocks <= self.blocks.num_blocks:
             raise ValueError(f"sampled_blocks must be from 1 to 64, got {sampled_blocks}.")
         self.sampled_blocks = sampled_blocks

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from monai_neurotx.data.phenotypes.target import Target
-from monai_neurotx.members.base import HeldOut
 from monai_neurotx.members.description import LINEAR_PATHS, PENALTY, Fitting
 from monai_neurotx.members.network import Network
 from monai_neurotx.members.ridge import Ridge
@@ -27,8 +26,7 @@ class RidgeNetwork(Network):
         self.network.head.load_state_dict(
             {part: torch.from_numpy(ridge.arrays[f"head_{part}"]) for part in ("weight", "bias")}
         )
-        held, validated = ridge.held_out(subjects, target), self.train().scans
-        self.fitted_held_out = HeldOut(held.scans, held.outputs, HeldOut(validated, held.of(validated)))
+        self.keep_left_out(ridge.held_out(subjects, target))
         return self
 
     def forward(self, subjects: Subjects) -> Tensor:

@@ -10,6 +10,7 @@ from monai.networks import eval_mode
 from torch import Tensor, nn
 
 from monai_neurotx.data.phenotypes.target import Target
+from monai_neurotx.data.study.cohort import Scan
 from monai_neurotx.engines.weights import device_of, weights_of
 from monai_neurotx.members.base import HeldOut, Member
 from monai_neurotx.members.description import Fitting, architecture
@@ -32,23 +33,26 @@ class Network(Member):
     Args:
         method: the module's method that gives the outputs.
         train: trains the module, and returns its outputs for the validation scans. Only `fit` needs it.
+        validation: those scans.
         elsewhere: makes an image look as if from another scanner, for a fit that can learn to ignore that.
     """
 
     name = "network"
-    by_gradients = True  # without, its preset has no epochs, and `train` only names the validation scans
+    by_gradients = True  # without, it has no epochs
     refitted: tuple[str, ...] = ()  # tensors that `fit` makes anew, even from pretrained weights
 
     def __init__(
         self,
         network: Any,
         method: str = "__call__",
-        train: Callable[[], HeldOut] = _untrainable,
+        train: Callable[..., HeldOut] = _untrainable,
+        validation: Sequence[Scan] = (),
         elsewhere: Callable[[Tensor], Tensor] | None = None,
     ) -> None:
         self.network = network
         self.method = method
         self.train = train
+        self.validation = validation
         self.elsewhere = elsewhere
         self.harmonised: list[Ridge] = []
 
@@ -66,6 +70,11 @@ class Network(Member):
             for ridge, share in zip(ridges, shares, strict=True)
             if ridge.harmoniser
         ]
+
+    def keep_left_out(self, held: HeldOut) -> None:
+        """Keep a ridge model's held-out outputs, among which are those of the validation scans."""
+        validation = HeldOut(self.validation, held.of(self.validation))
+        self.fitted_held_out = HeldOut(held.scans, held.outputs, validation)
 
     def harmonisable(self) -> Iterator[Ridge]:
         return iter(self.harmonised or self.ridges())

@@ -90,9 +90,7 @@ class ReadoutNetwork(Network):
 
     def fit(self, subjects: Subjects, target: Target) -> Self:
         """The validation scans' outputs are those that leave each of them out, with its copies."""
-        held = self.fit_head(subjects, target)
-        validated = self.train().scans
-        self.fitted_held_out = HeldOut(held.scans, held.outputs, HeldOut(validated, held.of(validated)))
+        self.keep_left_out(self.fit_head(subjects, target))
         return self
 
     def fit_head(self, subjects: Subjects, target: Target) -> HeldOut:

@@ -11,6 +11,7 @@ from monai_neurotx.members.dino import DinoNetwork
 from monai_neurotx.members.hybrid import HybridNetwork
 from monai_neurotx.members.linear_model import RidgeNetwork
 from monai_neurotx.members.network import Network
+from monai_neurotx.members.pretrained import PretrainedNetwork
 from monai_neurotx.members.robust import AnatomyNetwork, RobustNetwork
 from monai_neurotx.networks.adapted import Adapted
 from monai_neurotx.networks.ensemble import FoldEnsemble
@@ -18,6 +19,7 @@ from monai_neurotx.networks.nets.anatomy_ridge import AnatomyRidge
 from monai_neurotx.networks.nets.hybrid import Hybrid
 from monai_neurotx.networks.nets.linear import LinearModel
 from monai_neurotx.networks.nets.minit_dino import MINiTDino
+from monai_neurotx.networks.nets.minit_pretrained import PretrainedMINiT
 from monai_neurotx.networks.nets.minit_robust import MINiTRobust
 from monai_neurotx.utils.errors import InputError
 
@@ -33,6 +35,7 @@ member_of.register(Hybrid, HybridNetwork)
 member_of.register(MINiTDino, DinoNetwork)
 member_of.register(AnatomyRidge, AnatomyNetwork)
 member_of.register(MINiTRobust, RobustNetwork)
+member_of.register(PretrainedMINiT, PretrainedNetwork)
 member_of.register(FoldEnsemble, lambda folds: Average([*map(member_of, folds.members)], folds.scales))
 
 

@@ -7,6 +7,7 @@ from monai_neurotx.networks.nets.mhatc_plus import MHATCPlus
 from monai_neurotx.networks.nets.mignit import MiGNiT
 from monai_neurotx.networks.nets.minit import MINiT
 from monai_neurotx.networks.nets.minit_dino import MINiTDino
+from monai_neurotx.networks.nets.minit_pretrained import PretrainedMINiT
 from monai_neurotx.networks.nets.minit_robust import MINiTRobust
 from monai_neurotx.networks.nets.mvnit import MVNiT
 from monai_neurotx.networks.nets.nit import NiT
@@ -23,6 +24,7 @@ __all__ = [
     "MVNiT",
     "MiGNiT",
     "NiT",
+    "PretrainedMINiT",
     "create_network",
     "list_networks",
     "load_author_checkpoint",

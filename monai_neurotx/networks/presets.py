@@ -15,6 +15,7 @@ from monai_neurotx.networks.nets.mhatc_plus import MHATCPlus
 from monai_neurotx.networks.nets.mignit import MiGNiT
 from monai_neurotx.networks.nets.minit import MINiT
 from monai_neurotx.networks.nets.minit_dino import MINiTDino
+from monai_neurotx.networks.nets.minit_pretrained import PretrainedMINiT
 from monai_neurotx.networks.nets.minit_robust import MINiTRobust
 from monai_neurotx.networks.nets.minit_small import MINiTSmall
 from monai_neurotx.networks.nets.mvnit import MVNiT
@@ -49,6 +50,7 @@ class Preset:
     arguments: Mapping[str, Any]
     recipe: Recipe
     paper: Recipe | None = None  # the paper's recipe, where `recipe` differs from it
+    fine_tunes: bool = False  # its recipe has no epochs, but it takes `pretrained` and `epochs`
 
 
 # The paper tuned dropout and mixing for NiT and MINiT; each variant takes its parent's.
@@ -70,6 +72,7 @@ _CNN_RECIPE = replace(_MINIT.recipe, learning_rate=1e-4, weight_decay=0.01)
 _NIT_RATE = 5e-4  # the paper's rates for NiT need far more steps than a small cohort gives
 # Registered scans are aligned already, and a small model is better spent on contrast and bias field.
 _OTHER_SCANNERS = {"flip_axes": (), "rotate": 0, "scale": 0, "translate": 0, "patch_size": 0, "contrast": 0.3}
+_FINE_TUNING = Recipe(1e-5, epochs=0, batch_size=8, augmentation={"prob": 0, "scanner": 0.8})
 _SERIES_RECIPE = Recipe(
     learning_rate=1e-3,
     weight_decay=0.3,
@@ -134,6 +137,7 @@ PRESETS: dict[str, Preset] = {
     ),
     "minit_robust": Preset("minit", MINiTRobust, {}, Recipe(epochs=0)),
     "anatomy_ridge": Preset("minit", AnatomyRidge, {}, Recipe(epochs=0)),
+    "minit_pretrained": Preset("minit", PretrainedMINiT, {}, _FINE_TUNING, fine_tunes=True),
     "intensity_ridge": Preset("minit", IntensityRidge, {}, Recipe(epochs=0)),
     # The paper leaves all of this open. It was chosen on validation participants of ABIDE.
     "mhatc": Preset(

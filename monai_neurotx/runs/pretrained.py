@@ -4,19 +4,24 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from monai_neurotx.data.phenotypes.target import Target
-from monai_neurotx.data.study.cohort import Scan
+from monai_neurotx.data.study.cohort import Cohort, Scan
 from monai_neurotx.engines.distributed import say
 from monai_neurotx.engines.weights import load_weights
 from monai_neurotx.members.restoring import trainable
 from monai_neurotx.networks.author_checkpoints import read_author_checkpoint
+from monai_neurotx.networks.nets.minit_pretrained import GIVEN
 from monai_neurotx.networks.presets import PRESETS
 from monai_neurotx.runs.run import Run
 from monai_neurotx.runs.seen_participants import UNSEEN, seen_as
 from monai_neurotx.utils.errors import InputError, some
+from monai_neurotx.utils.files import check_version, read_json
 
+PRETRAINING = "pretraining.json"  # the record of a `pretrain` job
+PRETRAINING_VERSION = 1
 _FROM_THE_DATA = ("_target_", "name", "num_classes", "img_size", "num_regions")
 
 
@@ -34,9 +39,12 @@ class Pretrained:
     arguments: dict[str, Any]
     weights: dict[str, Tensor]
     run: Run | None = None
+    unlabelled: frozenset[str] = frozenset()  # the digests of the scans of a pretraining
 
     @staticmethod
     def open(path: Path, bundle: str) -> "Pretrained":
+        if (path / PRETRAINING).is_file():
+            return _open_pretraining(path)
         named = source_run(path)
         path = named.path if named else path
         if path.is_file():
@@ -65,8 +73,13 @@ class Pretrained:
         arguments = {key: value for key, value in network.items() if key not in _FROM_THE_DATA}
         return Pretrained(path, run.record.settings["model"], arguments, weights, run)
 
-    def check_unseen(self, scans: list[Scan], test: list[Scan], dataset_dir: Path) -> None:
-        splits = self.run.splits_of(scans, dataset_dir) if self.run else []
+    def check_unseen(self, cohort: Cohort, test: list[Scan]) -> None:
+        scans = cohort.scans
+        mapped = {scan.participant for scan in scans if self.unlabelled.intersection(scan.digests)}
+        if mapped:
+            text = f"The pretraining saw the scans of {len(mapped)} of these participants, but no labels."
+            cohort.note("pretraining", text, sorted(mapped))
+        splits = self.run.splits_of(scans, cohort.root) if self.run else []
         learnt = {scan.key for scan, split in zip(scans, splits, strict=False) if split not in UNSEEN}
         if seen := seen_as(self.run.rows if self.run else [], [scan for scan in test if scan.key in learnt]):
             raise InputError(
@@ -101,3 +114,13 @@ class Pretrained:
             f"Starting from {self.path}, with {'its' if keep_head else 'a new'} "
             f"head{', the rest frozen' if freeze else ''}."
         )
+
+
+def _open_pretraining(path: Path) -> Pretrained:
+    record = check_version(path / PRETRAINING, read_json(path / PRETRAINING), PRETRAINING_VERSION)
+    if "chosen_epoch" not in record:
+        raise InputError(f"The pretraining in {path} is unfinished. Run it again with --resume true.")
+    weights = load_weights(path / "models" / "model.pt") | {"origin": torch.tensor(GIVEN)}
+    arguments = record["arguments"] | {"weights": None}
+    digests = frozenset(digest for scan in record["scans"] for digest in scan["digests"])
+    return Pretrained(path, "minit_pretrained", arguments, weights, unlabelled=digests)

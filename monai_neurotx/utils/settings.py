@@ -27,8 +27,9 @@ _COLUMNS = "For columns of the table, such as age or sex, set covariates."
 LEARNING = ("train", "crossval")
 APPLYING = ("evaluate", "inference", "embed", "saliency", "adapt")
 RUNNING = (*LEARNING, *APPLYING)
-SCANS = ("preprocess", *RUNNING)
-PREPARING = ("preprocess", *LEARNING, "embed")
+TRAINING = ("pretrain", *LEARNING)
+SCANS = ("preprocess", "pretrain", *RUNNING)
+PREPARING = ("preprocess", *TRAINING, "embed")
 VOLUMES = ("minit", "multimodal")
 SERIES = ("mhatc", "multimodal")
 
@@ -136,18 +137,20 @@ class Settings:
         VOLUMES,
     )
     pretrained: Path | None = _setting(
-        None, "A run to start from, as in bundle_root, or a checkpoint of the MINiT authors.", LEARNING
+        None,
+        "Where to start: a run, a pretraining, or the MINiT authors' checkpoint.",
+        LEARNING,
     )
     freeze_encoder: bool = _setting(False, "With pretrained, train the head alone.", LEARNING)
-    epochs: int | None = _setting(None, "Epochs. Unset: the preset's.", LEARNING, least=1)
+    epochs: int | None = _setting(None, "Epochs. Unset: the preset's.", TRAINING, least=1)
     batch_size: int | None = _setting(
         None,
         "Scans in a step, over all processes. Unset: the preset's.",
-        (*LEARNING, "evaluate", "inference"),
+        (*TRAINING, "evaluate", "inference"),
         least=1,
     )
-    learning_rate: float | None = _setting(None, "The peak learning rate. Unset: the preset's.", LEARNING)
-    weight_decay: float | None = _setting(None, "Decoupled weight decay. Unset: the preset's.", LEARNING)
+    learning_rate: float | None = _setting(None, "The peak learning rate. Unset: the preset's.", TRAINING)
+    weight_decay: float | None = _setting(None, "Decoupled weight decay. Unset: the preset's.", TRAINING)
     optimizer: Literal["adamw", "sam"] | None = _setting(
         None, "The optimiser. Unset: the preset's.", LEARNING
     )
@@ -161,7 +164,7 @@ class Settings:
     )
     trial: int | None = _setting(None, "Run only this one of the trials: its number from 0.", ("train",))
     augment: bool = _setting(True, "Augment and mix the training batches.", LEARNING)
-    seed: int = _setting(0, "Seeds the weights, sampling and augmentation.", LEARNING)
+    seed: int = _setting(0, "Seeds the weights, sampling and augmentation.", TRAINING)
     split_seed: int | None = _setting(None, "Seeds the splits and folds. Unset: seed.", LEARNING)
     splits: Path | None = _setting(
         None, "A table like a run's splits.tsv, in place of new splits.", ("train",)
@@ -182,7 +185,7 @@ class Settings:
         None, "The config that trains each fold. Unset: train.json beside this one.", ("crossval",)
     )
     resume: bool = _setting(
-        False, "Go on with the work in output_dir, if there is any. On by default in crossval.", LEARNING
+        False, "Go on with the work in output_dir, if there is any. On by default in crossval.", TRAINING
     )
     split: Literal["train", "val", "test", "all"] | None = _setting(
         None, "Which of the run's participants to use.", ("evaluate", "saliency")
@@ -198,22 +201,24 @@ class Settings:
     prevalence: float | None = _setting(
         None, "Without labels: the positive class's expected share at the site.", ("adapt",)
     )
-    device: str | None = _setting(None, "cpu, cuda or cuda:N. Unset: CUDA where there is one.", RUNNING)
-    amp: bool | None = _setting(
-        None, "Mixed precision in training. Unset: on where the hardware has it.", LEARNING
+    device: str | None = _setting(
+        None, "cpu, cuda or cuda:N. Unset: CUDA where there is one.", ("pretrain", *RUNNING)
     )
-    compile: bool = _setting(False, "Train through torch.compile.", LEARNING)
+    amp: bool | None = _setting(
+        None, "Mixed precision in training. Unset: on where the hardware has it.", TRAINING
+    )
+    compile: bool = _setting(False, "Train through torch.compile.", TRAINING)
     accumulation: int = _setting(
-        1, "Parts in which each batch is computed, to save memory.", LEARNING, least=1
+        1, "Parts in which each batch is computed, to save memory.", TRAINING, least=1
     )
     checkpointing: bool = _setting(
-        False, "Recompute activations in the backward pass, to save memory.", LEARNING
+        False, "Recompute activations in the backward pass, to save memory.", TRAINING
     )
     runtime: Literal["torch", "onnx", "onnx_int8"] = _setting(
         "torch", "What runs the network. ONNX Runtime uses the CPU.", ("evaluate", "inference")
     )
     preprocess: Literal["auto", "none"] = _setting(
-        "auto", "none for volumes that were prepared elsewhere.", RUNNING, VOLUMES
+        "auto", "none for volumes that were prepared elsewhere.", ("pretrain", *RUNNING), VOLUMES
     )
     img_size: int = _setting(64, "The side of prepared volumes, in voxels.", PREPARING, VOLUMES, least=16)
     denoise: bool = _setting(True, "Denoise raw scans.", PREPARING, VOLUMES)

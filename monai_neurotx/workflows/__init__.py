@@ -11,6 +11,7 @@ from monai_neurotx.workflows.evaluation import run_evaluation
 from monai_neurotx.workflows.export import run_export
 from monai_neurotx.workflows.inference import run_inference
 from monai_neurotx.workflows.preprocessing import run_preprocessing
+from monai_neurotx.workflows.pretraining import PretrainingCohort, run_pretraining
 from monai_neurotx.workflows.saliency import run_saliency
 from monai_neurotx.workflows.training import run_training
 
@@ -24,6 +25,7 @@ run_multimodal_training = run_training
 __all__ = [
     "AppliedCohort",
     "ChosenPreset",
+    "PretrainingCohort",
     "TrainingCohort",
     "initialize",
     "network_of",
@@ -35,6 +37,7 @@ __all__ = [
     "run_export",
     "run_inference",
     "run_preprocessing",
+    "run_pretraining",
     "run_saliency",
     "run_training",
     "running_config",

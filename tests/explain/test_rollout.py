@@ -80,7 +80,9 @@ def test_the_only_block_that_the_head_reads_shows_where_its_voxels_are(num_class
     [
         name
         for name in list_networks("minit")
-        if "cnn" not in name and "ridge" not in name and name not in ("minit_dino", "minit_robust")
+        if "cnn" not in name
+        and "ridge" not in name
+        and name not in ("minit_dino", "minit_robust", "minit_pretrained")
     ],
 )
 def test_every_transformer_gives_each_volume_its_own_map_and_is_left_as_it_was(name):

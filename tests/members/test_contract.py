@@ -64,6 +64,7 @@ def network(name, training, target, **options):
     member.fit_statistics(training)
     validation = training.subset(training.scans[-VALIDATION:])
     member.train = lambda: HeldOut(validation.scans, member.decision_function(validation))
+    member.validation = validation.scans
     return member
 
 

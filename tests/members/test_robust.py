@@ -11,7 +11,7 @@ from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 
 from monai_neurotx.data.phenotypes.target import Target
 from monai_neurotx.data.study.cohort import Scan
-from monai_neurotx.members.base import HeldOut, decisions
+from monai_neurotx.members.base import decisions
 from monai_neurotx.members.linear.fitting import PENALTIES
 from monai_neurotx.members.restoring import trainable
 from monai_neurotx.networks import create_network
@@ -38,7 +38,6 @@ def fitted(training, target):
         create_network("minit_robust", num_classes=target.outputs, copies=COPIES, **TINY).eval()
     )
     member.before_training(training, None)
-    member.train = lambda: HeldOut(training.scans[:4], np.zeros((4, target.outputs)))
     return member.fit(training, target)
 
 

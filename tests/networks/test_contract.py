@@ -22,6 +22,8 @@ def narrow(name, **overrides):
         if "cnn" not in name:
             # The last attention computes the class token alone, so it takes two to meet every code path.
             arguments |= {"num_layers": 1 if "axile" in name else 2, "hidden_size": 16, "mlp_dim": 8}
+        if name == "minit_pretrained":
+            arguments |= {"in_channels": 1, "weights": None, "num_heads": 1, "num_layers": 1}
         if name == "minit_dino":
             arguments |= {"backbone": None, "num_heads": 2, "finetune_layers": 2}
         if name == "minit_robust":  # thawed, for the tests of gradients
@@ -40,6 +42,8 @@ def narrow(name, **overrides):
 
 
 def batch(name, size):
+    if name == "minit_pretrained":
+        return torch.rand(size, 1, *VOLUME[1:])
     return torch.randn(size, *(SERIES if name in list_networks("mhatc") else VOLUME))
 
 

@@ -1,6 +1,7 @@
 """A MINiT that was pretrained, without labels, to map the anatomy of a brain from any scanner."""
 
 from pathlib import Path
+from pickle import UnpicklingError
 
 import torch
 import torch.nn.functional as F
@@ -16,6 +17,7 @@ from monai_neurotx.networks.nets.minit import MINiT
 SHIPPED_WEIGHTS = Path(__file__).parents[1] / "weights" / "minit_pretrained.pt"
 SHAPE = (64, 64, 64)
 PATCH_FEATURES = 12  # four tissue maps, and the local volume of each eighth of the patch
+RANDOM, GIVEN, SHIPPED = range(3)  # where the weights came from
 
 
 def on_grid(images: Tensor) -> Tensor:
@@ -88,10 +90,20 @@ class PretrainedMINiT(MINiT):
         self.register_buffer("mirror", _mirror_order(), persistent=False)
         del self.head  # the weights have none
         if weights:
-            path = SHIPPED_WEIGHTS if weights == "shipped" else weights
-            self.load_state_dict(torch.load(path, map_location="cpu", weights_only=True))
+            self._load(SHIPPED_WEIGHTS if weights == "shipped" else weights)
         self.head = Readout(len(self.mirror), num_classes)
+        origin = SHIPPED if weights == "shipped" else GIVEN if weights else RANDOM
+        self.register_buffer("origin", torch.tensor(origin))
         self.register_buffer("tuned", torch.tensor(False))  # whether a fine-tuning was kept
+
+    def _load(self, path: str | Path) -> None:
+        try:
+            self.load_state_dict(torch.load(path, map_location="cpu", weights_only=True))
+        except (RuntimeError, EOFError, TypeError, UnpicklingError) as error:
+            raise ValueError(
+                f"{path} holds no pretrained weights for a network of these sizes. Give the sizes that they "
+                "were pretrained with, or set weights to None."
+            ) from error
 
     def brains(self, images: Tensor) -> Tensor:
         """On the network's grid, in the standard contrast."""

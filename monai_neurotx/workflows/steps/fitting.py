@@ -76,9 +76,7 @@ def _network(config: Config, training: dict[str, Any]) -> Member:
     cohort, preset = config.component("cohort"), config.component("preset")
     study, validation = cohort.study, cohort.scans("val")
 
-    def train() -> HeldOut:
-        if not preset.recipe.epochs:
-            return HeldOut(validation, np.zeros((len(validation), cohort.target.outputs)))
+    def train(from_start: bool = False) -> HeldOut:
         gc.collect()  # An earlier fit's engines and handlers refer to each other, and hold its scans.
         trainer, checkpoints = config.component("train::trainer"), config.component("train::checkpoints")
         validated = len(validation) / (len(cohort.scans("train")) * preset.recipe.repeats)
@@ -86,13 +84,16 @@ def _network(config: Config, training: dict[str, Any]) -> Member:
             None if study.modality.fastest == preset.name or preset.pretrained else study.modality.fastest
         )
         Forecast(checkpoints.step, validated, len(study.plans), cohort.permutations, faster).attach(trainer)
-        checkpoints.train(trainer, [handler for name in HANDLERS for handler in config.component(name) or ()])
+        handlers = [handler for name in HANDLERS for handler in config.component(name) or ()]
+        checkpoints.train(trainer, handlers, from_start)
         training.update(chosen_epoch=checkpoints.best["epoch"], history=checkpoints.history)
         if checkpoints.key_metric:
             training["chosen_by"] = checkpoints.key_metric
         return HeldOut(validation, predict_unobserved(checkpoints.evaluator))
 
-    member = trainable(config.component("network"), train=train, elsewhere=study.modality.elsewhere)
+    member = trainable(
+        config.component("network"), train=train, validation=validation, elsewhere=study.modality.elsewhere
+    )
     return WithFeatures(member, study.features.columns) if study.features else member
 
 
