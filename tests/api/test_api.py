@@ -174,3 +174,21 @@ def test_an_edited_copy_takes_deep_overrides_and_its_runs_predict_with_their_own
     assert len(run.metrics["history"]) == 2
     first = run.predictions.iloc[0]
     assert run.predict(first.image).prob_control[0] == pytest.approx(first.prob_planted, abs=1e-5)
+
+
+def test_a_formula_in_a_dataframe_is_stored_as_text(series_cohort, tmp_path):
+    table = pd.read_table(series_cohort / "participants.tsv").assign(remark="=1+1")
+    settings = {"dataset_dir": series_cohort, "target": "group", "model": "connectome_ridge"}
+    run = ntx.train("mhatc", **settings, participants=table, output_dir=tmp_path)
+    assert set(pd.read_table(run.path / "participants.tsv").remark) == {"'=1+1"}
+
+
+def test_check_takes_repeats_and_embed_takes_features(series_cohort, tmp_path, capsys):
+    ntx.check("mhatc", dataset_dir=series_cohort, target="group", repeats=2, folds=2)
+    assert capsys.readouterr().out.count("25 test") == 2
+    table = pd.read_table(series_cohort / "participants.tsv")[["participant_id", "severity"]]
+    table.to_csv(tmp_path / "features.csv", index=False)
+    found = ntx.embed(
+        "mhatc", dataset_dir=series_cohort, features=tmp_path / "features.csv", output_dir=tmp_path / "out"
+    )
+    assert found.embeddings.features_0.tolist() == pytest.approx(table.severity.tolist())

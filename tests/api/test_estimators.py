@@ -1,3 +1,4 @@
+import json
 import pickle
 
 import nibabel as nib
@@ -113,3 +114,34 @@ def test_bad_input_is_named(series_cohort):
             clone(model).set_params(**changed).fit(scans, labels)
     with pytest.raises(NotFittedError):
         model.predict(paths)
+
+
+def test_a_grid_from_numpy_reaches_the_network(series_cohort, tmp_path):
+    paths, table = scans_of(series_cohort)
+    settings = {"network_def#num_layers": np.arange(1, 3)[1], "batch_size": np.int64(16)}
+    run = (
+        ntx.ScanClassifier(model="mhatc", epochs=1, settings=settings).fit(paths, table.group).save(tmp_path)
+    )
+    stored = json.loads((run.path / "configs/train.json").read_text())
+    assert (stored["network_def"]["num_layers"], stored["batch_size"]) == (2, 16)
+
+
+def test_in_a_bootstrap_sample_a_scan_counts_as_often_as_it_was_drawn(series_cohort):
+    paths, _ = scans_of(series_cohort)
+    noise = np.random.default_rng(0).normal(size=len(paths))  # which only a scan's own weight can explain
+    drawn = [*range(30), *[0] * 30]
+    model = ntx.ScanRegressor(model="connectome_ridge")
+    once = clone(model).fit(paths[:30], noise[:30]).predict(paths[:1] * 2)
+    often = model.fit([paths[row] for row in drawn], noise[drawn]).predict(paths[:1] * 2)
+    assert once[0] == once[1] and abs(often[0] - noise[0]) < abs(once[0] - noise[0])
+
+
+def test_a_dataframe_gives_the_sites_for_harmonise(series_cohort, tmp_path):
+    paths, table = scans_of(series_cohort)
+    people = pd.DataFrame({"image": paths, "scanner": table.site})
+    model = ntx.ScanClassifier(model="connectome_ridge", harmonise="scanner").fit(
+        people[:40], table.group[:40]
+    )
+    assert model.score(people[40:], table.group[40:]) >= 0.9
+    with pytest.raises(ntx.InputError, match="harmonised by scanner"):
+        model.predict(paths[40:])

@@ -9,7 +9,9 @@ import pytest
 import torch
 from monai import bundle as monai_bundle
 
+import monai_neurotx as ntx
 from monai_neurotx.data.demo import write_synthetic_series
+from monai_neurotx.networks.export import OnnxNetwork
 from monai_neurotx.utils.errors import InputError
 
 BUNDLES = Path(__file__).parents[2] / "bundles"
@@ -94,7 +96,7 @@ def test_a_folder_that_is_no_run_of_this_bundle_or_release_is_refused(run_bundle
     with pytest.raises(InputError, match="run of the mhatc bundle"):
         run_bundle("minit", "evaluate", bundle_root=series_run)
     metadata = shutil.copytree(series_run, tmp_path / "new") / "configs" / "metadata.json"
-    metadata.write_text(metadata.read_text().replace('"format_version": 1', '"format_version": 99'))
+    metadata.write_text(metadata.read_text().replace('"format_version": 4', '"format_version": 99'))
     with pytest.raises(InputError, match="has format 99"):
         run_bundle("mhatc", "evaluate", bundle_root=tmp_path / "new")
 
@@ -142,3 +144,12 @@ def test_monai_verifies_the_bundles_and_their_runs(request, real_data, bundle, n
     monai_bundle.scripts.logger.removeHandler(caplog.handler)
     assert "metadata is verified" in caplog.text
     assert "data shape of network is verified" in caplog.text
+
+
+def test_int8_that_moves_the_predictions_is_refused(series_run, monkeypatch, tmp_path):
+    pytest.importorskip("onnxruntime")
+    exact = OnnxNetwork.forward
+    monkeypatch.setattr(OnnxNetwork, "forward", lambda self, *inputs: exact(self, *inputs) / 4)
+    with pytest.raises(InputError, match=r"0\.02 is the limit"):
+        ntx.evaluate("mhatc", bundle_root=series_run, runtime="onnx_int8", output_dir=tmp_path / "out")
+    assert not (tmp_path / "out").exists()

@@ -241,3 +241,12 @@ def test_each_input_of_a_multimodal_run_is_data_too(hub, tmp_path, monkeypatch):
     for job in (ntx.check, ntx.crossval):
         with pytest.raises(InputError, match="facebook/dinov2-small is not a folder here"):
             job("multimodal", **given)
+
+
+def test_a_run_in_cache_dir_opens_offline_without_the_hubs_own_cache(hub, exported, tmp_path, monkeypatch):
+    commit = hub.upload("lab/model", exported)
+    assert ntx.open_run("hf://lab/model").path.name == commit
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "empty"))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    assert ntx.open_run("hf://lab/model").path.name == commit
+    assert not (exported / "LICENSE").exists()

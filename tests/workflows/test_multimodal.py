@@ -228,3 +228,12 @@ def test_check_lists_who_has_which_input(study, capsys):
 def test_bad_inputs_and_settings_without_effect_are_refused(study, change, message):
     with pytest.raises(InputError, match=message):
         ntx.check("multimodal", **settings(study, **change))
+
+
+def test_requests_that_could_do_nothing_are_refused(study, pooled, others, tmp_path):
+    with pytest.raises(InputError, match="up to 50 letters"):
+        ntx.train("multimodal", **settings(study, inputs={"x" * 300: INPUTS["rest"]}), output_dir=tmp_path)
+    with pytest.raises(InputError, match="no view 'network'"):
+        ntx.embed("multimodal", dataset_dir=study, inputs=INPUTS, views="network", output_dir=tmp_path)
+    with pytest.raises(InputError, match="allow to missing_input"):
+        ntx.evaluate("multimodal", bundle_root=pooled, **others | {"features": None}, output_dir=tmp_path)

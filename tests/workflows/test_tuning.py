@@ -12,7 +12,7 @@ from monai_neurotx.api.request import open_config
 from monai_neurotx.engines.checkpoints import Checkpoints
 from monai_neurotx.utils.errors import InputError
 from monai_neurotx.workflows.steps.tuning import checking, inner_folds, search, trial
-from monai_neurotx.workflows.steps.tuning.proposals import Trial, propose, rounds_of
+from monai_neurotx.workflows.steps.tuning.proposals import Proposal, Trial, propose, rounds_of
 from monai_neurotx.workflows.steps.tuning.space import parse_space, spelt
 
 RIDGE = {"model": "connectome_ridge", "tune": "network_def#shrinkage=0.05..0.95", "trials": 6}
@@ -170,7 +170,7 @@ def test_a_trial_behind_the_median_is_pruned_after_one_inner_fold(data, tmp_path
 
     monkeypatch.setattr(trial.Objective, "_fit", score)
     config = open_config("mhatc", "train", data | RIDGE | {"tune": "network_def#shrinkage=.2,.3,.4,.5,.6,.1"})
-    _, found = search.tuned(config, config.component("cohort").study, tmp_path)
+    _, found = search.tuned(config, tmp_path)
     assert [fits.count(value) for value in (0.5, 0.6, 0.1)] == [3, 1, 3]
     assert found["tuning"]["best"] == {"network_def#shrinkage": 0.1}
     assert found["tuning"]["history"][4]["state"] == "pruned"
@@ -225,3 +225,9 @@ def test_each_fold_and_each_permutation_has_its_own_search(data, tmp_path, monke
     assert ntx.export("mhatc", bundle_root=pooled, output_dir=tmp_path / "shared").metrics[
         "tuning"
     ].keys() == {"0", "1"}
+
+
+def test_a_trial_is_judged_by_its_latest_step_and_not_its_best():
+    earlier = [Trial(number, {}, "complete", [0.7, 0.7], 0.7, 0.0) for number in range(2)]
+    proposal = Proposal({}, earlier)
+    assert [proposal.is_poor(score) for score in (0.9, 0.6)] == [False, True]
