@@ -37,9 +37,8 @@ def test_one_process_trains_twice_reopens_and_predicts(series_cohort, series_run
     assert [run.path for run in (first, second)] == [tmp_path / "runs" / f"mhatc_{n}" for n in (1, 2)]
     run = ntx.open_run("runs/mhatc_2")
     assert run.metrics == first.metrics == json.loads((series_run / "metrics.json").read_text())
-    pd.testing.assert_frame_equal(
-        run.predictions, pd.read_csv(series_run / "predictions.tsv", sep="\t", na_filter=False)
-    )
+    stored = pd.read_csv(series_run / "predictions.tsv", sep="\t", na_filter=False)
+    pd.testing.assert_frame_equal(*(each.drop(columns="withheld") for each in (run.predictions, stored)))
 
     everyone = run.predict(series_cohort).set_index("participant_id")
     tested = run.predictions.set_index("participant_id")
@@ -111,7 +110,7 @@ def test_validation_scores_come_from_a_model_that_was_not_fitted_on_them(series_
     table["split"] = ["train"] * 20 + ["val"] * 25 + ["test"] * 5
     data = {"dataset_dir": series_cohort, "participants": table, "splits": table, "task": "regression"}
     run = ntx.train("mhatc", **data, target="noise", epochs=1, output_dir=tmp_path / "run")
-    held = run.predict(series_cohort, participants=table[20:45]).dropna()
+    held = run.predict(series_cohort, participants=table[20:45]).dropna(subset="label")
     fitted_on_them = mean_absolute_error(held.label, held.prediction)
     assert run.metrics["validation"]["n"] == len(held) == 25
     assert run.metrics["validation"]["mae"] > fitted_on_them

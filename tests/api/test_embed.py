@@ -1,5 +1,5 @@
+import inspect
 import json
-import typing
 
 import nibabel as nib
 import numpy as np
@@ -12,7 +12,7 @@ from monai_neurotx.api.jobs import JOBS
 from monai_neurotx.apps.command import run as command
 from monai_neurotx.networks import MINiTDino
 from monai_neurotx.transforms import StandardizeRegions
-from monai_neurotx.utils.configs import shipped_bundles
+from monai_neurotx.utils.configs import SHIPPED
 from monai_neurotx.utils.settings import settings_in
 
 
@@ -60,12 +60,8 @@ def test_what_cannot_take_effect_is_refused(series_run, series_cohort, tmp_path)
 
 
 @pytest.mark.parametrize("job", JOBS)
-def test_a_jobs_typed_keywords_are_the_settings_of_its_configs(job):
-    (keywords,) = typing.get_args(JOBS[job].__annotations__["settings"])
-    paths = [
-        folder / "configs" / f"{'train' if job == 'check' else job}.json"
-        for folder in shipped_bundles().values()
-    ]
-    assert set(keywords.__annotations__) == {
-        name for path in paths for name in settings_in(json.loads(path.read_text()))
-    }
+def test_a_jobs_signature_lists_the_settings_of_its_configs(job):
+    names = ("train", "crossval") if job == "check" else [job]
+    paths = [path for name in names for path in SHIPPED.glob(f"*/configs/{name}.json")]
+    in_configs = {name for path in paths for name in settings_in(json.loads(path.read_text()))}
+    assert set(inspect.signature(JOBS[job]).parameters) - {"bundle", "settings"} == in_configs

@@ -241,8 +241,8 @@ def test_monai_finds_its_properties_and_building_them_writes_nothing(
     assert not list(tmp_path.iterdir())
 
 
-def test_overrides_that_name_the_released_job_still_work(train):
-    run = train("run", {"network_def#num_pairs": "$@job.target.outputs + @job.settings['epochs']"})
+def test_an_override_can_refer_to_the_cohort_and_the_settings(train):
+    run = train("run", {"network_def#num_pairs": "$@cohort.target.outputs + @settings.epochs"})
     assert weights(run)["head.weight"].shape == (2, 4)
 
 

@@ -95,6 +95,11 @@ def scans(series_cohort):
     return sorted((series_cohort / "images").iterdir())[:3]
 
 
+def assert_same(found, wanted):
+    """An export cannot tell whom it has seen."""
+    pd.testing.assert_frame_equal(found.drop(columns="seen"), wanted.drop(columns="seen"))
+
+
 def edited(exported, folder, **changes):
     shutil.copytree(exported, folder)
     for name, change in changes.items():
@@ -107,23 +112,23 @@ def edited(exported, folder, **changes):
 def test_every_job_takes_a_name_on_the_hub(hub, exported, series_cohort, scans, run_bundle, tmp_path):
     commit, name = hub.upload("lab/model", exported), "hf://lab/model"
     expected = ntx.open_run(exported).predict(scans)
-    pd.testing.assert_frame_equal(ntx.open_run(name).predict(scans), expected)
+    assert_same(ntx.open_run(name).predict(scans), expected)
     run_bundle("mhatc", "inference", bundle_root=name, dataset_dir=scans[0], output_dir=tmp_path / "one")
     assert f"{name}@{commit}" in (tmp_path / "one" / "report.html").read_text()
     given = {"bundle_root": name, "dataset_dir": series_cohort}
     assert ntx.evaluate("mhatc", **given).metrics["test"]["n"] == 50
     assert len(ntx.embed("mhatc", **given).embeddings) == 50
     assert (ntx.saliency("mhatc", bundle_root=name, dataset_dir=scans[0]).path / "saliency.tsv").is_file()
-    pd.testing.assert_frame_equal(ntx.export("mhatc", bundle_root=name).predict(scans), expected)
+    assert_same(ntx.export("mhatc", bundle_root=name).predict(scans), expected)
     adapted = ntx.adapt("mhatc", **given)
     hub.upload("lab/adapted", ntx.export("mhatc", bundle_root=adapted).path)
-    pd.testing.assert_frame_equal(ntx.open_run("hf://lab/adapted").predict(scans), adapted.predict(scans))
+    assert_same(ntx.open_run("hf://lab/adapted").predict(scans), adapted.predict(scans))
     tuned = ntx.crossval(
         "mhatc", dataset_dir=series_cohort, target="group", pretrained=name, epochs=1, folds=2
     )
     assert commit in (tuned.folds[0].path / "configs" / "train.json").read_text()
     hub.upload("lab/folds", ntx.export("mhatc", bundle_root=tuned).path)
-    pd.testing.assert_frame_equal(ntx.open_run("hf://lab/folds").predict(scans), tuned.predict(scans))
+    assert_same(ntx.open_run("hf://lab/folds").predict(scans), tuned.predict(scans))
     workspace = Workspace({key: str(value) for key, value in given.items()})
     assert workspace.folder == tmp_path / "runs" / "model_label"
     assert Workspace(workspace.texts).source.path.name == commit
@@ -211,7 +216,7 @@ def test_the_backbone_is_pinned_and_recorded(hub, dinov2, volume_cohort, tmp_pat
         assert commit in path.read_text()
     hub.upload("lab/model", shared)
     scan = next((volume_cohort / "images").iterdir())
-    pd.testing.assert_frame_equal(ntx.open_run("hf://lab/model").predict(scan), run.predict(scan))
+    assert_same(ntx.open_run("hf://lab/model").predict(scan), run.predict(scan))
 
 
 @pytest.mark.parametrize("job", [ntx.check, ntx.train, ntx.crossval, ntx.embed])

@@ -129,13 +129,14 @@ def test_scans_with_no_table_are_paired_by_their_names_and_a_lacking_input_is_na
         bundle_root=pooled.folds[0],
         dataset_dir=tmp_path,
         preprocess="none",
+        allow="missing_input",
         output_dir=tmp_path / "out",
     )
     assert found.predictions[["participant_id", "inputs_used"]].to_numpy().tolist() == [
         ["P7", "t1,rest"],
         ["P8", "rest"],
     ]
-    assert "no participant has the run&#39;s input features" in (found.path / "report.html").read_text()
+    assert "No participant had the input features" in (found.path / "report.html").read_text()
 
 
 def test_adapt_evaluate_embed_and_saliency(pooled, study, others, tmp_path):
@@ -152,7 +153,7 @@ def test_adapt_evaluate_embed_and_saliency(pooled, study, others, tmp_path):
     methods = (scored.path / "methods.md").read_text()
     assert methods.count("Each ridge penalty") == methods.count("were averaged") == 1
     with pytest.raises(InputError, match="learnt from"):
-        ntx.evaluate("multimodal", bundle_root=pooled, dataset_dir=study, output_dir=tmp_path / "seen")
+        ntx.evaluate("multimodal", bundle_root=pooled, dataset_dir=study, features=others["features"])
 
     table = pooled.folds[0].embed(
         study, participants=others["participants"], select="age > 0", features=others["features"]
@@ -222,7 +223,7 @@ def test_check_lists_who_has_which_input(study, capsys):
         ({"model": "t2=minit"}, "no input 't2'"),
         ({"epochs": 3}, "no gradient descent. Leave epochs"),
         ({"inputs": "rest=*.npy", "model": None, "img_size": 32}, "uses img_size"),
-        ({"tune": "epochs=1,2"}, "no setting 'tune'"),
+        ({"tune": "epochs=1,2"}, "Leave tune unset"),
     ],
 )
 def test_bad_inputs_and_settings_without_effect_are_refused(study, change, message):

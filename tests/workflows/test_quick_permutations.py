@@ -53,7 +53,7 @@ def test_quick_permutations_equal_full_refits(series_cohort, tmp_path, monkeypat
     settings = settings | {"dataset_dir": series_cohort, "participants": table, "model": "connectome_ridge"}
     settings |= {"permutations": 3, "output_dir": tmp_path, "resume": True}
     with monkeypatch.context() as patch:
-        patch.delattr(permutations, "fit")
+        patch.delattr(permutations, "fit_fold")
         quick = job("mhatc", **settings).metrics["permutations"]
     for path in tmp_path.glob("permutations/*.json"):
         path.unlink()
