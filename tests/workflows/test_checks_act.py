@@ -163,3 +163,20 @@ def test_a_label_that_the_site_tells_is_refused(tmp_path):
     with pytest.raises(ntx.InputError, match="allow to site_is_label"):
         ntx.check("mhatc", dataset_dir=data, target="group")
     ntx.check("mhatc", dataset_dir=data, target="centre")
+
+
+def test_a_participant_with_one_broken_input_is_scored_from_the_other(tmp_path):
+    series = noise(40)
+    series[3, :, 4:] = 0
+    data = write(tmp_path / "data", series, group=coin_flips(40))
+    volumes = {"participant_id": [f"p{n:03}" for n in range(40)], "volume": noise(40, 1)[:, 0, 0]}
+    pd.DataFrame(volumes).to_csv(data / "volumes.csv", index=False)
+    settings = {
+        "dataset_dir": data,
+        "inputs": "rest=*.npy; sizes=volumes.csv",
+        "target": "group",
+    }
+    run = ntx.crossval("multimodal", output_dir=tmp_path / "run", folds=2, **settings, **RIDGE)
+    used = run.predictions.set_index("participant_id").inputs_used
+    assert used.pop("p003") == "sizes" and set(used) == {"rest,sizes"}
+    assert run.metrics["shuffled_within"] == ["available inputs"]
