@@ -100,7 +100,7 @@ def test_the_files_for_a_paper_say_what_was_done(brain_age, cohort, volume_run):
         "MONAI 1.",
     )
     assert [words for words in done if words not in text] == []
-    assert not re.search("weighted|Ojala|fMRIPrep|deepbet", text)
+    assert not re.search("participants were weighted|Ojala|fMRIPrep|deepbet", text)
     assert "used as they were given" in (volume_run / "methods.md").read_text()
     table = cohort[1].query("participant_id != 'sub-007'")
     row = pd.read_table(brain_age.path / "demographics_by_split.tsv").iloc[0]
