@@ -140,22 +140,22 @@ def is_another_scanner(unusual: int, scans: int) -> bool:
 def shift_lines(shift: dict[str, Any] | None, unusual: list[str], scans: int) -> list[str]:
     """`unusual` names those of all the `scans` that lie beyond 99% of the run's own."""
     lines = []
-    if is_another_scanner(len(unusual), scans):
-        share = "All" if len(unusual) == scans else f"{len(unusual)} of the"
+    is_other = is_another_scanner(len(unusual), scans)
+    share = f"All {scans} scans" if len(unusual) == scans else f"{len(unusual)} of the {scans} scans"
+    is_shifted = bool(shift and shift["detected"])
+    if is_other or is_shifted:
+        size = f" (size {shift['size']:.2f})" if shift and is_shifted else ""
         lines.append(
-            f"{share} {scans} scans differ from the training scans, which usually means another scanner."
-        )
-    elif unusual:
-        lines.append(
-            f"Look at these scans, which are more unusual than 99% of the training scans: {some(unusual)}."
-        )
-    if shift and shift["detected"]:
-        lines.append(
-            f"Shift detected: these scans differ as a group from the run's (size {shift['size']:.2f}), "
-            "so their predictions may be offset. The adapt job corrects a run for a site."
+            f"Shift detected{size}. {share if is_other else 'As a group, these scans'} differ from the training "
+            "scans, which usually means another scanner. Their predictions may be offset, which the adapt job "
+            "corrects."
         )
     elif shift:
         lines.append(f"No shift from the training scans was detected (size {shift['size']:.2f}).")
+    if unusual and not is_other:
+        lines.append(
+            f"Look at these scans, which are more unusual than 99% of the training scans: {some(unusual)}."
+        )
     return lines
 
 

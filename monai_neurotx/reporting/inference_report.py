@@ -13,7 +13,7 @@ from monai_neurotx.utils.errors import some
 
 MOST_PICTURED = 200  # scans; more would be slow to draw, and too many to look at or for a browser
 _ADVICE = {
-    "known": "The model pulls their predictions towards that range.",
+    "known": "The model pulls such predictions towards that range.",
     "predicted": "The model is extrapolating, so look at these scans.",
 }
 
