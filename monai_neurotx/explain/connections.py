@@ -46,7 +46,7 @@ def connection_saliency(network: nn.Module, series: Tensor) -> Tensor:
             torch.autograd.grad(score, point, retain_graph=True)[0]
             for score in scores[: max(1, len(scores) - 1)]
         ]
-        gradients = torch.stack([*each, -sum(each)][: len(scores)])
+        gradients = torch.stack([*each, -torch.stack(each).sum(0)][: len(scores)])
     mixing = gradients @ series.detach().T
     # Standardising again takes back the part of region j that region i held already.
     mixing = mixing - mixing.diagonal(dim1=1, dim2=2)[:, :, None] * correlations(series.detach())

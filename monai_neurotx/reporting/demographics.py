@@ -35,7 +35,7 @@ def _classes(frame: pd.DataFrame, run: Run) -> list[tuple[str, pd.DataFrame]]:
 
 def _levels(run: Run, columns: Covariates) -> dict[str, list[str] | None]:
     """The categories of each characteristic, or None for a quantity, such as a regression's target."""
-    levels = {column: known and sorted(known.values()) for column, known in columns.columns.items()}
+    levels = {column: sorted(known.values()) if known else None for column, known in columns.columns.items()}
     return levels if run.target.classes else {run.target.column: None} | levels
 
 

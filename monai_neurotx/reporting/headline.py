@@ -146,9 +146,9 @@ def shift_lines(shift: dict[str, Any] | None, unusual: list[str], scans: int) ->
     if is_other or is_shifted:
         size = f" (size {shift['size']:.2f})" if shift and is_shifted else ""
         lines.append(
-            f"Shift detected{size}. {share if is_other else 'As a group, these scans'} differ from the training "
-            "scans, which usually means another scanner. Their predictions may be offset, which the adapt job "
-            "corrects."
+            f"Shift detected{size}. {share if is_other else 'As a group, these scans'} differ from the "
+            "training scans, which usually means another scanner. Their predictions may be offset, which the "
+            "adapt job corrects."
         )
     elif shift:
         lines.append(f"No shift from the training scans was detected (size {shift['size']:.2f}).")

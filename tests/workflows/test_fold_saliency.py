@@ -22,7 +22,7 @@ from monai_neurotx.data.study.cohort import Scan
 from monai_neurotx.evaluation.scores import Scores
 from monai_neurotx.explain.connections import connection_saliency, region_importance
 from monai_neurotx.modalities import modality_of
-from monai_neurotx.modalities.volumes.saliency import scan_saliency
+from monai_neurotx.modalities.volumes.saliency import attributions
 from monai_neurotx.runs.run import SALIENCY, Run
 from monai_neurotx.transforms.template import load_template, template_grid
 from monai_neurotx.utils.arrays import load_arrays
@@ -167,10 +167,8 @@ def test_an_exported_ensemble_explains_a_volume_by_its_own_output(volume_folds, 
     settings = {"dataset_dir": scan.source, "preprocess": "none", "output_dir": tmp_path / "out"}
     out = ntx.saliency("minit", bundle_root=exported, **settings).path
     row = table(out / "saliency.tsv").iloc[0]
-    wanted = scan_saliency(
-        run, volume_folds.network, scan, run.loader()(scan), run.target.encode(row.group), "gradients"
-    )
-    np.testing.assert_allclose(nib.load(out / row.saliency).get_fdata(), wanted.volume, atol=1e-4)
+    wanted = attributions(run, volume_folds.network, run.loader()(scan), run.target.encode(row.group))
+    np.testing.assert_allclose(nib.load(out / row.saliency).get_fdata(), wanted["saliency"], atol=1e-4)
 
 
 def test_a_known_volume_gets_its_folds_map_and_a_new_one_the_mean(volume_folds, tmp_path, capsys):
@@ -184,7 +182,7 @@ def test_a_known_volume_gets_its_folds_map_and_a_new_one_the_mean(volume_folds, 
 
     def map_by(fold, path):
         run, scan = Run.open(volume_folds.folds[fold].path), scan_at(path)
-        return scan_saliency(run, run.network(), scan, run.loader()(scan), 1, "gradients").volume
+        return attributions(run, run.network(), run.loader()(scan), 1)["saliency"]
 
     wanted = {"renamed": map_by("1", known.image), "new": (map_by("0", new) + map_by("1", new)) / 2}
     for who, volume in wanted.items():

@@ -19,7 +19,7 @@ from monai_neurotx.data.demo import (
 from monai_neurotx.data.items import loader_of
 from monai_neurotx.data.study.cohort import Scan
 from monai_neurotx.explain.connections import connection_saliency, region_importance
-from monai_neurotx.modalities.volumes.saliency import SaliencyMap, scan_saliency
+from monai_neurotx.modalities.volumes.saliency import attributions, on_raw_grid
 from monai_neurotx.runs.run import Run
 from monai_neurotx.transforms.template import load_template, template_grid
 from monai_neurotx.utils.errors import InputError
@@ -96,9 +96,9 @@ def test_volumes_on_another_grid_claim_no_mni_coordinates(run_bundle, volume_run
 
 def test_random_weights_lose_the_planted_ball(volume_run, volume_maps):
     run, scans = Run.open(volume_run), scans_of(volume_maps)
-    explained = [(scan, run.loader()(scan), run.target.encode(scan.label), "gradients") for scan in scans]
+    explained = [(run.loader()(scan), run.target.encode(scan.label), "gradients") for scan in scans]
     ratios = [
-        ratio(sum(scan_saliency(run, network, *arguments).volume for arguments in explained))
+        ratio(sum(attributions(run, network, *arguments)["saliency"] for arguments in explained))
         for network in (randomised(run, seed) for seed in range(3))
     ]
     assert np.median(ratios) < 2
@@ -126,7 +126,7 @@ def test_a_registered_scans_map_goes_back_to_where_the_head_lay(tmp_path):
     )
     qc = {"to_template": from_matvec(np.eye(3), shift).tolist()}
     scan = Scan("a", tmp_path / "gone.nii.gz", mask=tmp_path / "mask.nii.gz", qc=qc)
-    volume, affine = SaliencyMap(scan, planted_ball(32).astype("f4"), template_grid(32)).on_raw_grid()
+    volume, affine = on_raw_grid(scan, planted_ball(32).astype("f4"))
     assert volume.shape == (50, 56, 44)
     np.testing.assert_allclose(
         apply_affine(affine, np.argwhere(volume > 0.5)).mean(0), PLANTED_CENTRE - shift, atol=2

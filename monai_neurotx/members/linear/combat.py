@@ -125,7 +125,7 @@ def _noise_in(slopes: np.ndarray, within: np.ndarray, residuals: _Moments) -> np
     scores = np.divide(
         (axes * sizes).T @ slopes, errors, out=np.zeros((len(sizes), len(errors))), where=errors > 0
     )
-    features = max(1, np.count_nonzero(errors))
+    features = int(np.count_nonzero(errors)) or 1
     strengths, turn = np.linalg.eigh(scores @ scores.T / features)
     by_chance = (1 + np.sqrt(len(sizes) / features)) ** 2  # the edge of Marchenko and Pastur's law
     scores = turn.T @ scores

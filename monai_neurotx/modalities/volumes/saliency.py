@@ -1,7 +1,6 @@
 """Saliency of volumes: a scan's map, the files of the saliency job, and the report's figure."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +32,7 @@ from monai_neurotx.utils.arrays import Arrays, load_arrays, save_arrays
 from monai_neurotx.utils.errors import InputError
 from monai_neurotx.utils.files import safe_name
 from monai_neurotx.utils.settings import Settings
-from monai_neurotx.visualize.saliency import STEPS, signed_saliency, volume_saliency
+from monai_neurotx.visualize.saliency import STEPS, signed_saliency
 
 REFERENCE = "models/reference.npz"
 REFERENCE_SCANS = 100
@@ -64,16 +63,13 @@ def upright_affine(scan: Scan) -> np.ndarray:
     return affine @ inv_ornt_aff(io_orientation(affine), volume.shape[1:])
 
 
-def check_rollout(network: nn.Module) -> None:
-    if not any(isinstance(module, Transformer) for module in network.modules()):
+def _check(run: Run, network: nn.Module, method: str) -> None:
+    if method == "rollout" and not any(isinstance(module, Transformer) for module in network.modules()):
         raise InputError(
             "method rollout needs one of this package's transformers, but the run holds a "
             f"{type(network).__name__}. Set method to gradients."
         )
-
-
-def check_grid(run: Run) -> None:
-    """A map is written on the prepared scan's grid, so the network must see the scan on that grid."""
+    # A map is written on the prepared scan's grid, so the network must see the scan on that grid.
     preprocessing = run.component("preprocessing")
     for step in preprocessing.flatten().transforms if isinstance(preprocessing, Compose) else ():
         upright = isinstance(step, Orientationd) and step.ornt_transform.axcodes == "RAS"
@@ -84,55 +80,42 @@ def check_grid(run: Run) -> None:
             )
 
 
-@dataclass(frozen=True)
-class SaliencyMap:
-    """`volume` is `(X, Y, Z)` from 0 to 1, on the prepared scan's grid in RAS order."""
-
-    scan: Scan
-    volume: np.ndarray
-    affine: np.ndarray
-
-    def on_raw_grid(self) -> tuple[np.ndarray, np.ndarray]:
-        """The map and its affine on the grid of the scan as the user gave it."""
-        if self.scan.mask and "to_template" in self.scan.qc:
-            return to_raw_grid(self.volume, self.scan.qc["to_template"], self.scan.mask)
-        # A scan prepared elsewhere has only had its axes put in order.
-        affine = read_volume(self.scan.source).affine.numpy()
-        back = ornt_transform(axcodes2ornt("RAS"), io_orientation(affine))
-        return np.ascontiguousarray(apply_orientation(self.volume, back)), affine
+def on_raw_grid(scan: Scan, volume: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A map of the prepared scan in RAS order, and its affine, on the grid of the user's file."""
+    if scan.mask and "to_template" in scan.qc:
+        return to_raw_grid(volume, scan.qc["to_template"], scan.mask)
+    # A scan prepared elsewhere has only had its axes put in order.
+    affine = read_volume(scan.source).affine.numpy()
+    back = ornt_transform(axcodes2ornt("RAS"), io_orientation(affine))
+    return np.ascontiguousarray(apply_orientation(volume, back)), affine
 
 
-def _map_of(run: Run, network: nn.Module, image: Tensor, class_index: int | None, method: str) -> np.ndarray:
-    images = image[None].to(device_of(network))
+def attributions(
+    run: Run,
+    network: nn.Module,
+    image: Tensor,
+    index: int | None,
+    method: str = "gradients",
+    steps: int = STEPS,
+) -> Arrays:
+    """The `saliency` of a network's input for a class, from 0 to 1.
+
+    By `gradients`, also where in it the positive class or a higher number is `brighter` or `darker`.
+    """
+    images, target = image[None].to(device_of(network)), run.target
     if method == "rollout":
-        check_rollout(network)
-        return attention_rollout(network, images, class_index)[0].cpu().numpy()
-    return volume_saliency(network, images, class_index, load_reference(run))[0].cpu().numpy()
-
-
-def scan_saliency(
-    run: Run, network: nn.Module, scan: Scan, image: Tensor, class_index: int | None, method: str
-) -> SaliencyMap:
-    """Explain a prepared scan, which the network receives as `image`, by `gradients` or `rollout`."""
-    return SaliencyMap(scan, _map_of(run, network, image, class_index, method), upright_affine(scan))
+        return {"saliency": attention_rollout(network, images, index)[0].cpu().numpy()}
+    signed = signed_saliency(network, images, index, load_reference(run), steps)[0].cpu().numpy()
+    if target.positive and index != target.classes.index(target.positive):
+        signed = -signed
+    return {"saliency": np.abs(signed), "brighter": signed.clip(min=0), "darker": (-signed).clip(min=0)}
 
 
 def write_overlay(
     run: Run, network: nn.Module, scan: Scan, image: Tensor, class_index: int | None, method: str, path: Path
 ) -> None:
-    check_grid(run)
-    write_volume(*scan_saliency(run, network, scan, image, class_index, method).on_raw_grid(), path)
-
-
-def _attributions(
-    run: Run, network: nn.Module, image: Tensor, index: int | None, steps: int = STEPS
-) -> Arrays:
-    """The `saliency`, and where in it the positive class or a higher number is `brighter` or `darker`."""
-    images, target = image[None].to(device_of(network)), run.target
-    signed = signed_saliency(network, images, index, load_reference(run), steps)[0].cpu().numpy()
-    if target.positive and index != target.classes.index(target.positive):
-        signed = -signed
-    return {"saliency": np.abs(signed), "brighter": signed.clip(min=0), "darker": (-signed).clip(min=0)}
+    _check(run, network, method)
+    write_volume(*on_raw_grid(scan, attributions(run, network, image, class_index, method)["saliency"]), path)
 
 
 def _totals(group: Group, is_signed: bool) -> Arrays:
@@ -152,7 +135,7 @@ def group_saliency(run: Run, network: nn.Module, scans: Sequence[Scan], load: Lo
     maps = []
     for scan in evenly(scans, most):
         index = int(run.target.encode(scan.label)) if run.target.classes else 0
-        found = _attributions(run, network, load(scan), index, steps)
+        found = attributions(run, network, load(scan), index, steps=steps)
         maps.append(Group(1, found, highest=found))
     totals, affine = _totals(sum(maps[1:], maps[0]), run.target.outputs <= 2), upright_affine(scans[0])
     kept = {name: values for name, values in totals.items() if name not in maps[0].sums}
@@ -209,25 +192,19 @@ class VolumeExplainer(Explainer):
 
     def __init__(self, run: Run, settings: Settings, network: nn.Module) -> None:
         super().__init__(run, settings, network)
-        check_grid(run)
+        _check(run, network, settings.method)
         self.maps = VolumeMaps(run)
         self.atlas = Atlas.read(settings.atlas, settings.atlas_labels)
-        if settings.method == "rollout":
-            check_rollout(network)
 
     def attribute(self, run: Run, network: nn.Module, image: Tensor, group: int) -> Arrays:
-        index = group if run.target.classes else None
-        if self.settings.method == "rollout":
-            return {"saliency": _map_of(run, network, image, index, "rollout")}
-        return _attributions(run, network, image, index)
+        return attributions(run, network, image, group if run.target.classes else None, self.settings.method)
 
     def write(self, scan: Scan, found: Arrays, stem: Path) -> tuple[dict[str, str], Group]:
-        placed = SaliencyMap(scan, found["saliency"], upright_affine(scan))
         files = {"saliency": f"{stem.name}_saliency.nii.gz"}
-        write_volume(placed.volume, placed.affine, stem.with_name(files["saliency"]))
+        write_volume(found["saliency"], upright_affine(scan), stem.with_name(files["saliency"]))
         if self.settings.raw_grid:
             files["raw_grid"] = f"{stem.name}_saliency_raw.nii.gz"
-            write_volume(*placed.on_raw_grid(), stem.with_name(files["raw_grid"]))
+            write_volume(*on_raw_grid(scan, found["saliency"]), stem.with_name(files["raw_grid"]))
         return files, Group(1, found, highest=found)
 
     def totals(self, group: Group) -> Arrays:
