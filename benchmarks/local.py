@@ -1,9 +1,10 @@
 """How well local z-scores find removed tissue, how often they mark the healthy, and whether a rescan agrees.
 
-    python benchmarks/local.py PREPARED
+    python benchmarks/local.py PREPARED ABIDE
 
 `PREPARED` holds what `neurotx preprocess minit` makes of ixi, ixi_guys, ds002748, ds000228 and oasis, in
-folders of those names. The studies at the end are synthetic.
+folders of those names. `ABIDE` is the unpacked cohort, whose labels are shuffled. The other studies are
+synthetic.
 """
 
 import argparse
@@ -119,10 +120,34 @@ def simulated_study(random: np.random.Generator, families: bool, sites: bool, ef
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("prepared", type=Path)
+    parser.add_argument("abide", type=Path)
+    args = parser.parse_args()
     places = Places.create(64)
-    cohorts = {name: measure(parser.parse_args().prepared / name, places) for name in COHORTS}
-    report(cohorts)
+    report({name: measure(args.prepared / name, places) for name in COHORTS})
+    studies(args.abide)
+
+
+def shuffled_abide(folder: Path, random: np.random.Generator) -> float:
+    """The share of false alarms with 30 regions of 300 people, whose labels follow only their site."""
+    table = pd.read_csv(next(folder.rglob("Phenotypic*.csv"))).set_index("FILE_ID")
+    files = sorted(folder.rglob("*_rois_cc200.1D"))[::3][:300]
+    site = table.SITE_ID[[path.name.removesuffix("_rois_cc200.1D") for path in files]].to_numpy(str)
+    with np.errstate(invalid="ignore"):
+        values = np.array(
+            [np.corrcoef(np.loadtxt(path).T[:180:6])[np.tril_indices(30, -1)] for path in files]
+        )
+    sites = np.unique(site, return_inverse=True)[1]
+    alarms = []
+    for _ in range(200):
+        label = (random.random(len(site)) < random.uniform(0.05, 0.95, sites.max() + 1)[sites])[:, None] * 1.0
+        found = association_tests(values, label, label[:, :0], site, np.arange(len(site)))
+        alarms.append(found["p_value"].min() < 0.05)
+    return float(np.mean(alarms))
+
+
+def studies(abide: Path) -> None:
     random = np.random.default_rng(0)
+    print(f"ABIDE with random labels: false alarms {shuffled_abide(abide, random):.1%}")
     for families, sites in ((False, False), (True, False), (False, True), (True, True)):
         null = [simulated_study(random, families, sites, 0).min() < 0.05 for _ in range(200)]
         planted = [simulated_study(random, families, sites, 0.2)[0] < 0.05 for _ in range(20)]

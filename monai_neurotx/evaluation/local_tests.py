@@ -53,13 +53,18 @@ def association_tests(
     # is given them all as regressors, after the true ones (Smith's procedure, in Winkler et al., 2014).
     random = np.random.default_rng(0)
     regressors = np.hstack([tested, *(random.permutation(tested) for _ in range(PERMUTATIONS))])
-    effects, statistics, largest = [], [], []
+    regressors = regressors.astype(np.float32)
+    confounds = basis.astype(np.float32)
+    effects = []
+    statistics = []
+    largest = []
     for chunk in chunks:
         measured = weights * (average @ _filled(chunk))
         effects.append(tested.T @ measured / np.square(tested).sum(0)[:, None])
-        varies = beyond(basis, measured).std(0) > 1e-6 * np.abs(measured).max(0)
-        t = np.zeros((regressors.shape[1], len(varies)))
-        t[:, varies] = permuted_ols(regressors, measured[:, varies], basis, False, n_perm=0)["t"]
+        residuals = beyond(basis, measured).astype(np.float32)
+        varies = residuals.std(0) > 1e-6 * np.abs(measured).max(0)
+        t = np.zeros((regressors.shape[1], len(varies)), np.float32)
+        t[:, varies] = permuted_ols(regressors, residuals[:, varies], confounds, False, n_perm=0)["t"]
         t = t.reshape(PERMUTATIONS + 1, tested.shape[1], -1)
         statistics.append(t[0].copy())
         largest.append(np.abs(t).max((1, 2)))
@@ -70,5 +75,5 @@ def association_tests(
 
 def _filled(values: np.ndarray) -> np.ndarray:
     """With a place's mean wherever it was not measured."""
-    measured = np.ma.masked_invalid(values)
-    return measured.filled(measured.mean(0).filled(0))
+    known = np.isfinite(values)
+    return np.where(known, values, values.sum(0, float, where=known) / known.sum(0).clip(min=1))

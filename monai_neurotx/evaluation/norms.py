@@ -48,11 +48,10 @@ class Norms:
     @classmethod
     def fit(cls, tissue: np.ndarray, age: np.ndarray, sex: np.ndarray, site: np.ndarray) -> Self:
         """From `(people, places)`. An unknown sex or site is an empty text."""
-        youngest, oldest = np.percentile(age, [1, 99])
-        margin = 0.15 * (oldest - youngest) or 1
+        ages = np.percentile(age, [1, 99])
         names, counts = np.unique(sex[sex != ""], return_counts=True)
         names = names[counts >= 3]
-        norms = cls(np.array([youngest - margin, oldest + margin]), names if len(names) == 2 else names[:0])
+        norms = cls(ages + np.abs(ages) * [-0.2, 0.2], names if len(names) == 2 else names[:0])
         terms = norms._terms(age, sex) * [1, 1, len(age) >= CURVED_FROM, 1]
         sites = site[:, None] == np.unique(site)
         design = np.hstack([terms, sites - sites.mean(0)])

@@ -54,7 +54,7 @@ def test_without_networks_an_atlas_sorts_by_hemisphere_and_names_by_place():
     places = ((30, 10, 0), (-30, 20, 5), (1, 0, 0), (-42.4, -60, 30))
     regions = Regions(4, labels=(1, 2, 3, 100), places=places)
     assert (regions.blocks, regions.order) == ([("left", 2), ("midline", 1), ("right", 1)], [3, 1, 2, 0])
-    assert regions.title(3) == "left posterior (-42, -60, 30), label 100"
+    assert regions.title(3) == "left (-42, -60, 30), label 100"
 
 
 def test_a_header_of_labels_in_another_order_is_followed(tmp_path, atlas):

@@ -8,7 +8,13 @@ import pandas as pd
 import pytest
 
 import monai_neurotx as ntx
-from monai_neurotx.data.demo import PLANTED_CENTRE, PLANTED_REGIONS, planted_ball, write_synthetic_volumes
+from monai_neurotx.data.demo import (
+    PLANTED_CENTRE,
+    PLANTED_REGIONS,
+    planted_ball,
+    write_synthetic_inputs,
+    write_synthetic_volumes,
+)
 from monai_neurotx.transforms.template import template_grid
 
 SIZE = 32
@@ -68,7 +74,7 @@ def test_a_cross_validation_marks_the_patients_where_they_lack_tissue(study):
     assert list(table)[:9] == "participant_id session_id place x y z tissue z_score marked".split()  # noqa: SIM905
     planted = nearest(table, PLANTED_CENTRE)
     patients = [f"s1-{number}" for number in range(34, 40)]
-    assert len(planted) == 40 and planted.place.iloc[0].startswith("left central")
+    assert len(planted) == 40 and planted.place.iloc[0].startswith("left middle")
     assert planted.marked[patients].all() and planted.z_score[patients].max() < -5
     assert table.groupby("participant_id").marked.any().drop(patients).mean() <= 0.15
     ageing = nearest(table, AGEING)
@@ -168,3 +174,24 @@ def test_only_planted_connections_survive(series_run):
     assert len(tests) == 66 and (tests.p_value[planted] < 0.05).all() and (tests.effect[planted] > 0).all()
     assert not (tests.p_value[~regions.isin(PLANTED_REGIONS).any(axis=1)] < 0.05).any()
     assert not (series_run / "local.tsv").exists()
+
+
+def test_each_input_has_its_tests_and_repeated_scans_their_icc(tmp_path):
+    write_synthetic_inputs(tmp_path / "study", count=48, size=16, regions=12)
+    table = pd.read_table(tmp_path / "study" / "participants.tsv").drop(columns="site")
+    table["age"] = 20 + table.index % 40
+    table["participant_id"] = "p" + (table.index % 40).astype(str)
+    table["session_id"] = 1 + table.index // 40
+    settings = {"dataset_dir": tmp_path / "study", "participants": table, "inputs": "t1=t1; rest=rest"}
+    run = ntx.train(
+        "multimodal", target="group", model="t1=intensity_ridge", output_dir=tmp_path / "run", **settings
+    )
+    tests = pd.read_table(run.path / "local_tests.tsv")
+    assert set(tests.input) == {"t1", "rest"} and set(local(run).input) == {"t1"}
+    assert "all 40 participants" in (run.path / "report.html").read_text()
+    series = [np.load(tmp_path / "study" / path) for path in table.rest]
+    first = np.array([np.corrcoef(each[:, 0], each[:, 1])[0, 1] for each in series])
+    pairs = np.column_stack([first[:8], first[40:]])
+    between, within = 2 * pairs.mean(1).var(ddof=1), pairs.var(1, ddof=1).mean()
+    icc = tests.set_index("place").icc["index 0 with index 1"]
+    assert icc == pytest.approx((between - within) / (between + within), abs=1e-3)

@@ -27,15 +27,8 @@ MIDLINE_MM = 5  # a region whose centre is nearer to it lies in both hemispheres
 _BACKGROUND = ("background", "unknown", "none", "???", "")
 
 
-def _side(x: float) -> str:
+def side(x: float) -> str:
     return "midline" if abs(x) < MIDLINE_MM else "left" if x < 0 else "right"
-
-
-def position(x: float, y: float, z: float) -> str:
-    """A point in MNI millimetres in words, as in `left anterior superior (-30, 50, 40)`."""
-    length = "posterior" if y < -45 else "anterior" if y > 10 else "central"
-    height = " inferior" if z < -15 else " superior" if z > 30 else ""
-    return f"{_side(x)} {length}{height} ({round(x)}, {round(y)}, {round(z)})"
 
 
 @dataclass(frozen=True)
@@ -120,7 +113,8 @@ class Regions:
         if self.names and self.names[index]:
             return self.names[index]
         if self.places:
-            return f"{position(*self.places[index])}, label {self.labels[index]}"
+            x, y, z = self.places[index]
+            return f"{side(x)} ({round(x)}, {round(y)}, {round(z)}), label {self.labels[index]}"
         return f"index {index}"
 
     @property
@@ -128,7 +122,7 @@ class Regions:
         """Each network, in the order of their first regions, or else each hemisphere, with its size."""
         if self.networks or not self.places:
             return list(Counter(self.networks).items())
-        return list(Counter(_side(self.places[index][0]) for index in self.order).items())
+        return list(Counter(side(self.places[index][0]) for index in self.order).items())
 
     @property
     def order(self) -> list[int]:
@@ -137,7 +131,7 @@ class Regions:
         if self.networks:
             return sorted(indices, key=lambda index: self.networks.index(self.networks[index]))
         if self.places:
-            return sorted(indices, key=lambda index: (_side(self.places[index][0]), self.places[index][1]))
+            return sorted(indices, key=lambda index: (side(self.places[index][0]), self.places[index][1]))
         return list(indices)
 
     def ranking(self, columns: Mapping[str, Any], values: np.ndarray, folds: Any) -> list[dict[str, Any]]:

@@ -10,13 +10,13 @@ from typing import Self
 import numpy as np
 import torch
 from nibabel.affines import apply_affine
-from PIL import Image
+from PIL import Image, ImageFilter
 from scipy import ndimage
 from scipy.spatial import KDTree
 
 from monai_neurotx.data.study.cohort import Scan
 from monai_neurotx.io.volumes import read_volume, volume_grid
-from monai_neurotx.modalities.series.regions import Regions, position, region_centres
+from monai_neurotx.modalities.series.regions import Regions, region_centres, side
 from monai_neurotx.modalities.volumes.atlas import Atlas
 from monai_neurotx.networks.blocks.contrast import StandardContrast
 from monai_neurotx.runs.run import NORMS, Run
@@ -28,9 +28,11 @@ from monai_neurotx.utils.settings import Settings, convert
 
 CUBE_MM = 20  # finer places agree less between rescans
 FULL = 0.85  # the standard contrast of a voxel that is all tissue, half way from grey to white matter
-SLICES_MM = range(-50, 71, CUBE_MM)  # one through each layer of cubes
+LOWEST_MM = -48  # below it, the field of view and the skull stripping decide how much brain there is
+SLICES_MM = (-44, -30, -10, 10, 30, 50, 70)  # one through each layer of cubes
 LARGEST_Z = 6  # of the colour scale, which local.html shows
-LESS, MORE = (0, 110, 255), (255, 60, 0)
+LESS = (0.1, 0.45, 1.0)
+MORE = (1.0, 0.25, 0.1)
 
 
 @dataclass(frozen=True)
@@ -55,11 +57,12 @@ class Places:
             cubes, counts = np.unique(points // CUBE_MM, axis=0, return_counts=True)
             whole = CUBE_MM**3 / np.linalg.det(grid)
             found = 1 + KDTree(CUBE_MM * (cubes[counts > 0.6 * whole] + 0.5)).query(points)[1]
+            found[points[:, 2] < LOWEST_MM] = 0
         present = np.unique(found[found > 0])
         labels = np.zeros(brain.shape, np.uint16)
         labels[brain] = np.searchsorted(present, found, "right")
         centres = region_centres(labels, grid, range(1, len(present) + 1))
-        names = [position(*centre) for centre in centres]
+        names = [_position(*centre) for centre in centres]
         if atlas:
             regions = Regions.of_atlas(atlas, table)
             if len(present) < regions.count / 2:
@@ -82,8 +85,9 @@ class Places:
 
     def tissue(self, image: np.ndarray) -> np.ndarray:
         """The share of each place that is tissue and not fluid, in a prepared volume."""
-        tissue = self._contrast(torch.from_numpy(image)[None, None]).clamp(max=FULL).numpy().ravel() / FULL
-        return np.bincount(self.labels.ravel(), tissue)[1:] / np.bincount(self.labels.ravel())[1:]
+        tissue = self._contrast(torch.from_numpy(image)[None, None]).clamp(max=FULL) / FULL
+        labels = self.labels.ravel().astype(int)
+        return np.bincount(labels, tissue.numpy().ravel())[1:] / np.bincount(labels)[1:]
 
     def spread_out(self, values: np.ndarray) -> np.ndarray:
         """A volume in which each place has its value."""
@@ -93,26 +97,37 @@ class Places:
         """A JPEG in base 64 of axial slices, with the left on the left and the marked places outlined."""
         grid = template_grid(len(self.labels))
         cuts = np.round((np.array(SLICES_MM) - grid[2, 3]) / grid[2, 2]).astype(int)
+
+        def row(volume: np.ndarray) -> np.ndarray:
+            return np.hstack([np.rot90(volume[..., cut]) for cut in cuts])
+
+        labels = row(self.labels)
+        strength = np.abs(z_scores[:, None] / LARGEST_Z).clip(max=1) ** 2
+        tints = 1 - strength * (1 - np.where(z_scores[:, None] < 0, LESS, MORE))
+        # Tissue takes the colour, and fluid only a little of it, so that the anatomy still shows.
+        grey = np.interp(row(_prepared(scan)), [0, 1.2], [0, 255]) + 80 * np.insert(strength, 0, 0)[labels]
+        pixels = grey.clip(max=255)[..., None] * np.insert(tints, 0, 1, axis=0)[labels]
         size = (128 * len(cuts), 158)  # the grid's proportions
-
-        def row(volume: np.ndarray, resampling: Image.Resampling) -> np.ndarray:
-            slices = np.hstack(np.rot90(volume[..., cuts]).transpose(2, 0, 1)).astype(np.float32)
-            return np.asarray(Image.fromarray(slices).resize(size, resampling))
-
-        grey = row(_prepared(scan), Image.Resampling.BICUBIC).clip(0, 1.2)[..., None] * 190
-        z = row(self.spread_out(z_scores), Image.Resampling.NEAREST)[..., None]
-        marked = row(self.spread_out(marks), Image.Resampling.NEAREST) != 0
-        opacity = 0.75 * np.abs(z / LARGEST_Z).clip(max=1) ** 2
-        pixels = grey * (1 - opacity) + opacity * np.where(z < 0, LESS, MORE)
-        pixels[ndimage.binary_dilation(marked, iterations=2) & ~marked] = (255, 235, 0)
+        picture = Image.fromarray(pixels.astype(np.uint8)).resize(size)
+        if marks.any():
+            marked = Image.fromarray(row(self.spread_out(marks != 0))).resize(size).convert("L")
+            picture.paste("yellow", mask=marked.filter(ImageFilter.FIND_EDGES))
         stream = io.BytesIO()
-        Image.fromarray(pixels.astype(np.uint8)).save(stream, "jpeg", quality=80)
+        picture.save(stream, "jpeg", quality=85, subsampling=0)
         return base64.b64encode(stream.getvalue()).decode()
+
+
+def _position(x: float, y: float, z: float) -> str:
+    """A point in MNI millimetres in words, as in `left lateral anterior (-50, 30, 10)`."""
+    width = " lateral" if abs(x) > 40 else " medial" if abs(x) < 20 else ""
+    length = "posterior" if y < -40 else "anterior" if y > 20 else "middle"
+    height = " inferior" if z < -20 else " superior" if z > 40 else ""
+    return f"{side(x)}{width} {length}{height} ({round(x)}, {round(y)}, {round(z)})"
 
 
 def _prepared(scan: Scan) -> np.ndarray:
     """From its file, since a config may edit the `preprocessing` that the network gets."""
-    return read_volume(scan.image or scan.source).numpy()[0]
+    return np.ascontiguousarray(read_volume(scan.image or scan.source).numpy()[0])
 
 
 def places_of(run: Run, scan: Scan) -> Places | None:

@@ -122,7 +122,7 @@ class Local:
         z_scores = norms.z_scores(measured.values, measured.age, measured.sex) * factors
         controls = measured.controls(among & np.isfinite(z_scores[:, 0]))
         marks = norms.marks(z_scores[among], z_scores[controls])
-        for row, marked in zip(np.flatnonzero(among), marks, strict=True):
+        for row, marked in zip(np.flatnonzero(among).tolist(), marks, strict=True):
             scan = measured.scans[row]
             self.scans.append(
                 {
