@@ -124,6 +124,13 @@ def test_a_column_that_gives_away_the_target_is_refused(tables_of, labels, targe
     assert "allow to leaking_feature" in problem
 
 
+def test_a_strong_marker_is_used_and_noted(tables_of):
+    marker = np.linspace(1, 2, COUNT)[[*range(12), 15, 16, 17, 12, 13, 14, *range(18, COUNT)]]  # AUC 0.96
+    cohort = Cohort(Path())
+    tables_of(marker=marker).check(cohort, scans_of(CLASS), CLASSES)
+    assert (cohort.problems, [finding.outcome for finding in cohort.findings]) == ([], ["noted"])
+
+
 @pytest.mark.parametrize(("labels", "target"), [(CLASS, CLASSES), (AGE, Target("y"))])
 def test_noise_and_an_honest_marker_draw_no_warning(tables_of, labels, target):
     random = np.random.default_rng(1)

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import compress
 from pathlib import Path
 
@@ -20,7 +21,7 @@ from monai_neurotx.data.phenotypes.cells import (
     why_no_number,
 )
 from monai_neurotx.data.phenotypes.codes import missing_codes, suspects
-from monai_neurotx.data.phenotypes.leaks import counts_rows, follows_rows, gives_away
+from monai_neurotx.data.phenotypes.leaks import COPY, STRONG, counts_rows, follows_rows, gives_away
 from monai_neurotx.data.phenotypes.target import Target
 from monai_neurotx.data.study.cohort import Scan
 from monai_neurotx.io.tables import ID_COLUMNS, ROW_NAMES, Table, column_key, read_table
@@ -35,6 +36,7 @@ ZEROS = "have a few values of 0 far below the others, as for an absent region, w
 SORTED = "rise or fall with the rows, as an id does"
 SUSPECT = "have a few negative values that seem to be codes for no answer"
 SPARSE = "are missing for most participants, who get the training mean"
+TELLING = "each tell the target with few errors, so the score may owe little to the scans"
 LEAKING = "each give away the target almost without error"
 
 
@@ -169,9 +171,12 @@ class FeatureTables:
             people = list({(scan.key, scan.label): scan for scan in scans if scan.label is not None}.values())
             truth = target.values(scan.label for scan in people)
             columns = self.rows(people, self.columns).T
-            doubts[LEAKING] = self.named(
-                [gives_away(column, truth, bool(target.classes), len(columns)) for column in columns]
+            gives = partial(gives_away, truth=truth, classes=bool(target.classes), columns=len(columns))
+            strong = np.array([gives(column, least=STRONG) for column in columns])
+            copied = np.array(
+                [yes and gives(column, least=COPY) for yes, column in zip(strong, columns, strict=True)]
             )
+            doubts |= {TELLING: self.named(strong & ~copied), LEAKING: self.named(copied)}
         kind = "longitudinal features" if len(self.values) > len(dict(self.values.keys())) else "features"
         for doubt in filter(doubts.get, doubts):
             text = f"These {kind} {doubt}: {some(doubts[doubt], 20)}."
@@ -182,7 +187,7 @@ class FeatureTables:
             elif doubt == SUSPECT:
                 findings.refuse("missing_codes", text, "Replace those with n/a.")
             else:
-                (findings.note if doubt == SORTED else findings.mend)("features", text)
+                (findings.note if doubt in (SORTED, TELLING) else findings.mend)("features", text)
 
 
 def _owner(scan: Scan) -> tuple[str, str]:

@@ -3,10 +3,10 @@
 import numpy as np
 
 FEWEST_ROWS = 8  # fewer are in order by chance too often
-# How closely a column must follow the target: as an AUC for two classes and for more, and as a correlation.
-AUC_OF_TWO = 0.95
-AUC_OF_MORE = 0.995
-CORRELATION = 0.97
+# How closely a column follows the target, as an AUC or a rank correlation. A true marker can be strong.
+STRONG = 0.95
+COPY = 0.99
+AUC_OF_MORE = 0.995  # for one of several classes
 BY_CHANCE = 0.01  # the risk that any column of a table of noise is named
 MOST_BINS = 10
 
@@ -29,8 +29,8 @@ def follows_rows(values: np.ndarray) -> bool:
     )
 
 
-def gives_away(column: np.ndarray, truth: np.ndarray, classes: bool, columns: int) -> bool:
-    """Whether this one of so many `columns` tells `truth` almost without error."""
+def gives_away(column: np.ndarray, truth: np.ndarray, classes: bool, columns: int, least: float) -> bool:
+    """Whether this one of so many `columns` follows `truth` so closely. A code need only be `STRONG`."""
     from scipy.stats import spearmanr
 
     risk = BY_CHANCE / columns
@@ -38,14 +38,15 @@ def gives_away(column: np.ndarray, truth: np.ndarray, classes: bool, columns: in
     truth = truth[np.isfinite(column)]
     if len(values) < FEWEST_ROWS or not np.ptp(values) or not np.ptp(truth):
         return False
+    is_coded = len(set(values)) <= min(MOST_BINS, len(values) / 4)
     if classes:
-        return _parts_classes(values, truth, risk)
+        return _parts_classes(values, truth, risk, STRONG if is_coded else least)
     correlation, p_value = spearmanr(values, truth)
-    is_binned = len(set(values)) <= MOST_BINS and _parts_classes(truth, values, risk)  # as age groups are
-    return is_binned or (abs(correlation) >= CORRELATION and p_value < risk)
+    is_binned = is_coded and _parts_classes(truth, values, risk, least)  # as age groups are
+    return is_binned or (abs(correlation) >= least and p_value < risk)
 
 
-def _parts_classes(values: np.ndarray, truth: np.ndarray, risk: float) -> bool:
+def _parts_classes(values: np.ndarray, truth: np.ndarray, risk: float, least: float) -> bool:
     from scipy.stats import mannwhitneyu, rankdata
 
     classes = np.unique(truth)
@@ -53,7 +54,7 @@ def _parts_classes(values: np.ndarray, truth: np.ndarray, risk: float) -> bool:
     for inside in (truth == each for each in classes):
         size = inside.sum()
         auc = (ranks[inside].mean() - (size + 1) / 2) / (len(values) - size)
-        is_close = max(auc, 1 - auc) >= (AUC_OF_TWO if len(classes) == 2 else AUC_OF_MORE)
+        is_close = max(auc, 1 - auc) >= (least if len(classes) == 2 else AUC_OF_MORE)
         if is_close and mannwhitneyu(values[inside], values[~inside]).pvalue < risk * 2 / len(classes):
             return True
     # A recoding gives each of its few values to one class.
