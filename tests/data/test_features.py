@@ -10,7 +10,9 @@ from monai_neurotx.bundle.features import as_trained, table_readers
 from monai_neurotx.data.phenotypes.features import FeatureTables
 from monai_neurotx.data.phenotypes.target import Target
 from monai_neurotx.data.study.cohort import Cohort, Scan
-from monai_neurotx.members.features import TableRidge, without_unused_means
+from monai_neurotx.members.features import TableRidge
+from monai_neurotx.runs import upgrading
+from monai_neurotx.utils.arrays import split_folds
 from monai_neurotx.utils.errors import InputError
 from monai_neurotx.views.subjects import Subjects
 
@@ -42,6 +44,11 @@ def checked(tables, scans, target=None):
     cohort = Cohort(Path())
     tables.check(cohort, scans, target)
     return cohort.problems + [finding.text for finding in cohort.findings]
+
+
+def upgraded(arrays):
+    """As a run of an earlier release is opened."""
+    return split_folds(upgrading._features(arrays, []))[0]
 
 
 def learnt(tables):
@@ -147,6 +154,7 @@ def test_a_number_is_a_code_by_what_training_learnt_whoever_else_is_in_the_table
     ridge = learnt(tables_of(iq=IQ))
     if released:
         del ridge.arrays["code_limits"]
+        ridge.arrays = upgraded(ridge.arrays)
     for cell, value in [(88, 88), (99, 99), (999, np.nan), (-9, np.nan), (-818, np.nan)]:
         scans = scans_of([cell, *others])
         found = as_trained(tables_of(["iq"], iq=[cell, *others]), ridge, Cohort(Path()), scans)
@@ -242,7 +250,6 @@ def test_nothing_is_stored_of_a_value_that_hardly_anybody_has(tables_of, own, us
     assert not state["features_ridge_weight"][:, 1].any()
 
 
-def test_an_export_drops_the_single_value_that_an_earlier_release_stored():
+def test_the_single_value_that_an_earlier_release_stored_is_dropped():
     stored = {"mean": np.array([2.5, 731.25]), "spread": np.array([0.1, np.inf])}
-    found = without_unused_means(stored | {f"1/{name}": values for name, values in stored.items()})
-    assert found["mean"].tolist() == found["1/mean"].tolist() == [2.5, 0]
+    assert upgraded(stored)["mean"].tolist() == [2.5, 0]
