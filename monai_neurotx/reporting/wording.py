@@ -78,7 +78,7 @@ def setting(value: Any) -> str:
     if isinstance(value, list | tuple):
         return ",".join(map(setting, value)) or "none"
     if isinstance(value, float):
-        return f"{value:g}"
+        return f"{value:.12g}"
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 

@@ -29,7 +29,9 @@ def study(series_cohort, tmp_path_factory):
         folder / "more.csv", index=False
     )
     settings = {"target": "age", "task": "regression", "epochs": 1, "features": folder / "more.csv"}
-    run = ntx.train("mhatc", dataset_dir=cohort, output_dir=folder / "run", **settings)
+    run = ntx.train(
+        "mhatc", dataset_dir=cohort, output_dir=folder / "run", allow="leaking_feature", **settings
+    )
     return run, ntx.export("mhatc", bundle_root=run, output_dir=folder / "export"), cohort, table
 
 

@@ -14,7 +14,9 @@ def test_few_test_participants_are_named_before_training_with_a_command_that_run
     before, _, after = capsys.readouterr().out.partition("\n  neurotx ")
     assert f"only {len(run.predictions)} of the 49 participants" in before and "predicts" not in before
     assert "use --model mhatc_plus" in before
-    command.run([*shlex.split(after.splitlines()[0]), "--folds", "2", "--output_dir", str(tmp_path / "all")])
+    suggested = shlex.split(after.splitlines()[0])
+    assert not {"--epochs", "--transpose"} & set(suggested)
+    command.run([*suggested, "--epochs", "1", "--folds", "2", "--output_dir", str(tmp_path / "all")])
     folds, printed = ntx.open_run(tmp_path / "all"), capsys.readouterr().out
     assert (len(folds.predictions), folds.metrics["model"]) == (49, "mhatc_plus")
     assert "A single split" not in printed and "use --model" not in printed

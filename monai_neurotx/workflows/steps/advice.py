@@ -1,11 +1,12 @@
 """What is said before a training whose design will disappoint."""
 
 import shlex
-from dataclasses import replace
 from pathlib import Path
 
+from monai_neurotx.bundle.gradient_settings import GRADIENT_SETTINGS
 from monai_neurotx.bundle.study import Study
 from monai_neurotx.reporting.headline import FEW_PARTICIPANTS
+from monai_neurotx.reporting.wording import setting
 from monai_neurotx.utils.settings import Settings
 
 # Settings of a single training, which a cross-validation would refuse or should not inherit
@@ -22,26 +23,20 @@ def advice(study: Study, settings: Settings, preset: str | None, edited: Path | 
     )
     lines = [unsuited] if unsuited else []
     tested = list(plan.values()).count("test")
-    if unsuited and not edited:  # the command follows the advice above it
-        settings = replace(settings, model=study.modality.recommended)
-    if not fold and tested < FEW_PARTICIPANTS:
-        lines.append(
-            f"A single split tests on only {tested} of the {len(plan)} participants, which is too few for a "
-            f"reliable score. Cross-validation tests on all of them:\n  {crossval_command(settings, edited)}"
-        )
-    return lines
-
-
-def crossval_command(settings: Settings, edited: Path | None = None) -> str:
-    """With every setting that differs from its default."""
-    words = ["neurotx", "crossval", settings.bundle]
-    for name, value in settings.own().items():
-        if name not in _NOT_FOR_FOLDS and value != getattr(Settings, name):
-            words += [f"--{name}", _typed(value)]
-    return shlex.join([*words, "--train_config", str(edited)] if edited else words)
-
-
-def _typed(value: object) -> str:
-    if isinstance(value, tuple):
-        return ",".join(map(str, value)) or "none"
-    return str(value).lower() if isinstance(value, bool) else str(value)
+    if fold or tested >= FEW_PARTICIPANTS:
+        return lines
+    defaults = study.modality.wiring.settings.get("train", {})
+    given = {name: getattr(settings, name) for name in settings.changed(settings.names)}
+    left_out = [*_NOT_FOR_FOLDS, *(name for name in defaults if given.get(name) == defaults[name])]
+    if edited:
+        given["train_config"] = edited
+    elif unsuited:  # The command follows the advice above it, without what was set for the other network.
+        given["model"] = study.modality.recommended
+        left_out += [*GRADIENT_SETTINGS, "tune", "trials"]
+    words = [word for name in given if name not in left_out for word in (f"--{name}", setting(given[name]))]
+    return [
+        *lines,
+        f"A single split tests on only {tested} of the {len(plan)} participants, which is too few for a "
+        "reliable score. Cross-validation tests on all of them:\n  "
+        + shlex.join(["neurotx", "crossval", settings.bundle, *words]),
+    ]
