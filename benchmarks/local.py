@@ -8,7 +8,11 @@ synthetic.
 """
 
 import argparse
+import tempfile
+import time
 from pathlib import Path
+from typing import Any
+from unittest.mock import patch
 
 import nibabel as nib
 import numpy as np
@@ -16,10 +20,12 @@ import pandas as pd
 from scipy import ndimage
 from sklearn.model_selection import KFold
 
+import monai_neurotx as ntx
 from monai_neurotx.evaluation.local_tests import association_tests
 from monai_neurotx.evaluation.norms import Norms
 from monai_neurotx.modalities.volumes.places import Places
 from monai_neurotx.transforms.template import template_grid
+from monai_neurotx.workflows.steps.local import applied_local, study_local
 
 COHORTS = ("ixi", "ixi_guys", "ds002748", "ds000228", "oasis")
 RADIUS_MM = 22
@@ -125,6 +131,37 @@ def main() -> None:
     places = Places.create(64)
     report({name: measure(args.prepared / name, places) for name in COHORTS})
     studies(args.abide)
+    age = {"target": "age", "task": "regression", "dataset_dir": args.prepared / "ixi"}
+    for model in ("intensity_ridge", "minit_pretrained"):
+        time_share(ntx.crossval, "minit", model=model, **age)
+    time_share(ntx.inference, "minit", bundle_root="brain_age", dataset_dir=args.prepared / "oasis")
+    for model in ("connectome_ridge", "mhatc_plus"):
+        time_share(ntx.crossval, "mhatc", model=model, dataset_dir=args.abide)
+
+
+def time_share(job: Any, bundle: str, **settings: Any) -> None:
+    """The CPU seconds of a job in this process, and those that go into its local tables and pictures."""
+    spent = []
+
+    def timed(function: Any) -> Any:
+        def call(*args: Any) -> Any:
+            start = time.process_time()
+            result = function(*args)
+            spent.append(time.process_time() - start)
+            return result
+
+        return call
+
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        patch("monai_neurotx.workflows.steps.pooling.study_local", timed(study_local)),
+        patch("monai_neurotx.workflows.inference.applied_local", timed(applied_local)),
+        patch.object(Places, "draw", timed(Places.draw)),
+    ):
+        start = time.process_time()
+        job(bundle, output_dir=Path(folder, "out"), workers=1, **settings)
+    whole = time.process_time() - start
+    print(f"{job.__name__} {settings}: {sum(spent):.1f} of {whole:.1f} CPU seconds are local")
 
 
 def shuffled_abide(folder: Path, random: np.random.Generator) -> float:

@@ -167,6 +167,13 @@ def test_an_atlas_gives_its_regions_and_the_run_needs_it_no_more(folder, tmp_pat
     assert np.corrcoef(planted.age[:14], people.age[:14])[0, 1] > 0.8  # the brain age of the places
 
 
+def test_what_a_cohort_of_patients_shares_is_not_taken_for_their_scanner(folder, tmp_path):
+    settings = {"dataset_dir": folder / "study", "target": "group", "model": "intensity_ridge"}
+    run = ntx.train("minit", output_dir=tmp_path / "run", **settings)
+    write_cohort(tmp_path / "elsewhere", 12, 12, 3)
+    assert nearest(local(apply(run.path, tmp_path, tmp_path / "out")), PLANTED_CENTRE).marked.mean() > 0.8
+
+
 def test_only_planted_connections_survive(series_run):
     tests = pd.read_table(series_run / "local_tests.tsv")
     regions = tests.place.str.extract(r"index (\d+) with index (\d+)").astype(int)

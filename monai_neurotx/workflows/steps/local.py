@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
@@ -15,6 +16,7 @@ from monai_neurotx.data.phenotypes.codes import missing_codes
 from monai_neurotx.data.phenotypes.columns import USUAL_NAMES, level
 from monai_neurotx.data.phenotypes.covariates import Covariates, own_regressors
 from monai_neurotx.data.study.cohort import Cohort, Scan
+from monai_neurotx.data.study.fitted_group import mark_fitted
 from monai_neurotx.data.study.visits import scans_of
 from monai_neurotx.engines.distributed import say
 from monai_neurotx.evaluation.local_tests import association_tests
@@ -27,6 +29,7 @@ from monai_neurotx.runs.inputs import input_folder, input_runs
 from monai_neurotx.runs.results import LOCAL, LOCAL_TESTS
 from monai_neurotx.runs.run import NORMS, Run
 from monai_neurotx.utils.arrays import Arrays, save_arrays
+from monai_neurotx.utils.errors import InputError
 from monai_neurotx.utils.progress import progress
 
 MOST_VALUES = 2**29  # scans times places, all of which are held in memory
@@ -80,12 +83,14 @@ def _is_age(column: str) -> bool:
 
 def _controls(run: Run, scans: Sequence[Scan]) -> tuple[str, np.ndarray]:
     """Who is a control, in words and as a mask. Where the table names none, everyone is."""
-    if any(scan.fitted for scan in scans):
+    if any(scan.fitted is not None for scan in scans):
         return f"those with {run.record.settings['fit_on']}", np.array([bool(scan.fitted) for scan in scans])
     target = [run.target.column] * bool(run.target.classes)
     for column in [*target, *(name for name in scans[0].row if _DIAGNOSIS.search(column_key(name)))]:
         cells = [scan.cell(column) or "n/a" for scan in scans]
-        named = {cell for cell in cells if _CONTROL.fullmatch(str(level(run.class_names.get(cell, cell))))}
+        # The run's classes tell that a cohort with only patients' labels has no controls.
+        levels = {*cells, *(run.target.classes if column in target and {*cells} != {"n/a"} else ())}
+        named = {cell for cell in levels if _CONTROL.fullmatch(str(level(run.class_names.get(cell, cell))))}
         if named and column_key(column) not in USUAL_NAMES["sex"]:
             return f"those with {column} = {min(named)}", np.isin(cells, list(named))
     return "everyone, since neither the table nor fit_on names controls", np.ones(len(scans), bool)
@@ -251,6 +256,9 @@ def applied_local(
     Args:
         noticed: has any `shift` from the scans that the run knows, which voids its adaptation.
     """
+    if run.record.settings["fit_on"]:
+        with suppress(InputError):  # another cohort need not have those groups
+            mark_fitted(cohort, run.record.settings["fit_on"])
     local = Local()
     for measured in _measure(run, cohort.scans, needs_norms=covariates is None):
         if covariates:
