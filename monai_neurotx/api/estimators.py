@@ -60,7 +60,8 @@ class _ScanEstimator(_Arguments, BaseEstimator):
     def _given(self) -> dict[str, Any]:
         given = {name: getattr(self, name) for name in _ARGUMENTS if getattr(self, name) is not None}
         given |= self.settings or {}
-        if refused := [name for name in _NOT_FOR_ESTIMATORS if name in given]:
+        refused = [name for name in _NOT_FOR_ESTIMATORS if name in given]
+        if refused:
             raise InputError(f"An estimator takes no {refused[0]}. Use monai_neurotx.train or crossval.")
         return given
 
@@ -211,7 +212,8 @@ class ScanClassifier(ClassifierMixin, _ScanEstimator):
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """`y` has each scan's class. Each of the `groups` stays on one side of the validation split."""
-        check_classification_targets(y := column_or_1d(y, warn=True))
+        y = column_or_1d(y, warn=True)
+        check_classification_targets(y)
         classes, indices = np.unique(y, return_inverse=True)
         self._fit(X, [str(classes[index]) for index in indices], groups, "classification").classes_ = classes
         return self

@@ -151,9 +151,8 @@ class TrainedRun(Results):
                 if isinstance(scans, str | os.PathLike)
                 else as_cohort(list(scans), Path(folder))
             )
-            if taken := [
-                name for name in ("bundle_root", *fixed, "output_dir", "overwrite") if name in settings
-            ]:
+            taken = [name for name in ("bundle_root", *fixed, "output_dir", "overwrite") if name in settings]
+            if taken:
                 raise InputError(f"{method} takes no {taken[0]}. Use monai_neurotx.{job}.")
             bundle = run.path if stored.is_file() and bundle_of(read_json(stored)) else run.bundle
             yield open_config(bundle, job, {"bundle_root": self.path, **fixed, **settings}), Path(folder)

@@ -25,7 +25,8 @@ def config_file(bundle: PathLike, job: str) -> Path:
     folder = shipped[bundle] if isinstance(bundle, str) and bundle in shipped else Path(bundle).expanduser()
     if not (folder / "configs").is_dir():
         raise InputError(unknown_name("bundle", str(bundle), shipped))
-    if not (path := folder / "configs" / f"{job}.json").is_file() or not bundle_of(read_json(path)):
+    path = folder / "configs" / f"{job}.json"
+    if not path.is_file() or not bundle_of(read_json(path)):
         raise InputError(
             f"{folder} has no configs/{job}.json of monai_neurotx. `neurotx bundles` copies them. To "
             "apply a run, give its bundle's name, and the run as bundle_root."
@@ -38,8 +39,8 @@ def open_config(bundle: PathLike, job: str, given: Mapping[str, Any], tested: bo
     path = config_file(bundle, job)
     content = read_json(path)
     if job == "crossval" and path.with_name("train.json").is_file():
-        own = read_json(path.with_name("train.json"))
-        content |= {name: part for name, part in own.items() if name not in SETTINGS}
+        train = read_json(path.with_name("train.json"))
+        content |= {name: part for name, part in train.items() if name not in SETTINGS}
     # The config of an earlier release lacks the settings that have come since.
     today = shipped_bundles().get(str(bundle_of(content)), path.parents[1]) / "configs" / path.name
     known, problems = [name for name in read_json(today) | content if name in SETTINGS], []
@@ -62,7 +63,8 @@ def open_config(bundle: PathLike, job: str, given: Mapping[str, Any], tested: bo
 
     from monai_neurotx.bundle.config import Config
 
-    if str(root := path.parents[1].absolute()) not in sys.path and (root / "scripts").is_dir():
+    root = path.parents[1].absolute()
+    if str(root) not in sys.path and (root / "scripts").is_dir():
         sys.path.insert(1, str(root))  # as MONAI does, for a bundle's own code
     # A grid from NumPy gives its own kind of numbers, which JSON does not hold.
     overrides = {k: v.item() if hasattr(v, "item") else v for k, v in given.items() if k not in known}
@@ -102,7 +104,8 @@ def _save_frame(name: str, settings: Mapping[str, Any]) -> Path:
             raise InputError(f"The DataFrame in {name} has no participant_id column. Add or rename one.")
         frame = frame.reset_index()
     frame = frame.convert_dtypes()  # so that whole numbers beside a missing value stay whole
-    if root := convert("dataset_dir", settings.get("dataset_dir")):
+    root = convert("dataset_dir", settings.get("dataset_dir"))
+    if root:
         for column in (column for column in frame.columns if column_key(str(column)) == "image"):
             frame[column] = frame[column].map(lambda p: p if is_missing(str(p)) else root / str(p), "ignore")
     cells = frame.astype("string").fillna("n/a")

@@ -72,7 +72,8 @@ def _in(scans: Sequence[Scan], plan: Mapping[str, str], *splits: str) -> list[Sc
 
 def input_plan(plan: dict[str, str], scans: Sequence[Scan], target: Target, seed: int) -> dict[str, str]:
     """The study's own splits. If an input's `scans` leave a class out of one, validation is drawn anew."""
-    if not (learnt := _in(scans, plan, "train", "val")):
+    learnt = _in(scans, plan, "train", "val")
+    if not learnt:
         raise InputError("The training part has nobody.")
     if len({(plan[scan.key], scan.label if target.classes else "") for scan in learnt}) == 2 * target.outputs:
         return plan
@@ -95,9 +96,9 @@ def check_inputs(
         )
     if settings.backbone and not any(map(has_backbone, models)):
         raise InputError("None of the inputs' presets has a backbone. Leave backbone unset.")
-    for backbone in {choose_backbone(settings.backbone, own, None) for own in models if has_backbone(own)}:
+    for backbone in {choose_backbone(settings.backbone, name, None) for name in models if has_backbone(name)}:
         check_backbone(backbone)
-    for name, own in inputs.items():
+    for name, named in inputs.items():
         scans = having(cohort.scans, name)
         for fold, plan in plans.items():
             try:
@@ -107,5 +108,5 @@ def check_inputs(
                 )
             except InputError as error:
                 raise InputError(f"Among the {len(scans)} with the input {name}: {error}") from error
-        if own.tables:
-            own.tables.check(cohort, scans, target)
+        if named.tables:
+            named.tables.check(cohort, scans, target)

@@ -204,8 +204,8 @@ def _trainer(kind: type[Modality]) -> Json:
 
 
 def _training_parts(kind: type[Modality]) -> Json:
-    own = kind.wiring
-    kept = f"$@cohort.in_memory(@preprocessing, {own.in_memory[1]}, gib=0.25)"
+    wiring = kind.wiring
+    kept = f"$@cohort.in_memory(@preprocessing, {wiring.in_memory[1]}, gib=0.25)"
     return {
         "preset": _ours(
             "workflows.ChosenPreset", settings="@settings", cohort="@cohort", paper=False, recipe={}
@@ -215,11 +215,11 @@ def _training_parts(kind: type[Modality]) -> Json:
             "_desc_": "The preset, sized for the cohort. Keys added here are arguments of its class.",
             "_target_": "$@preset.create_network",
         },
-        "preprocessing": {"_target_": "Compose", "transforms": own.preprocessing},
+        "preprocessing": {"_target_": "Compose", "transforms": wiring.preprocessing},
         "network": "$@preset.ready(@network_def, @preprocessing)",
         "train": _trainer(kind),
-        "validate": _scoring("validate::", "$@cohort.items('val')", own.batch_size, kept),
-        "test": _scoring("test::", "$@cohort.items('test')", own.batch_size),
+        "validate": _scoring("validate::", "$@cohort.items('val')", wiring.batch_size, kept),
+        "test": _scoring("test::", "$@cohort.items('test')", wiring.batch_size),
     }
 
 

@@ -29,11 +29,11 @@ Baselines = Callable[[], list[Member]]  # gives a modality's own, unfitted
 
 def fit_baselines(baselines: Baselines, subjects: Subjects, target: Target, quick: bool = False) -> Arrays:
     """The states of the modality's baselines, but for the slow ones if `quick`, and of the trivial ones."""
-    own = [member for member in baselines() if not (quick and member.slow)]
+    members = [member for member in baselines() if not (quick and member.slow)]
     trivial: list[Member] = [Constant(target), *(LevelMeans(name, target) for name in CONFOUNDS)]
     if "covariates" in subjects.readers:
         trivial.append(CovariateRidge())
-    return _fit_through_cache(own, subjects, target) | _fit(trivial, subjects, target)
+    return _fit_through_cache(members, subjects, target) | _fit(trivial, subjects, target)
 
 
 def _fit(members: list[Member], subjects: Subjects, target: Target) -> Arrays:
@@ -52,7 +52,8 @@ def _fit_through_cache(members: list[Member], subjects: Subjects, target: Target
     path = subjects.cache / "baselines" / f"{hashlib.sha256(described.encode()).hexdigest()[:32]}.npz"
     with suppress(InputError):  # not there yet, or damaged
         return load_arrays(path)
-    save_arrays(arrays := _fit(members, subjects, target), path)
+    arrays = _fit(members, subjects, target)
+    save_arrays(arrays, path)
     return arrays
 
 
@@ -87,7 +88,8 @@ def restore_baselines(
         else rival
         for rival in _restore(baselines, arrays, model)
     }
-    if len(on_scans := [rival for rival in rivals.values() if rival.reads_images]) > 1:
+    on_scans = [rival for rival in rivals.values() if rival.reads_images]
+    if len(on_scans) > 1:
         rivals["combined_ridge"] = Stack(on_scans)
     constant = Constant(target).load_state(arrays)
     return rivals | {constant.name: constant}

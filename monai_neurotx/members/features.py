@@ -31,7 +31,7 @@ class TableRidge(Ridge):
         self.columns = columns
 
     def learn(self, subjects: Subjects) -> Arrays:
-        participants = subjects.subset([own[0] for own in sessions(subjects.scans)])
+        participants = subjects.subset([group[0] for group in sessions(subjects.scans)])
         rows = np.apply_along_axis(_unless_rare, 0, participants.view(self.view).numpy())
         limits, harmoniser = np.array([code_limits(column) for column in rows.T]), Harmoniser(self.name, {})
         raw = {}
@@ -44,11 +44,12 @@ class TableRidge(Ridge):
         mean, spread = np.nan_to_num(scaler.mean_), np.sqrt(np.nan_to_num(scaler.var_))
         spread[spread <= 1e-9 * np.abs(mean)] = np.inf  # a constant column says nothing
         mean[np.isinf(spread)] = 0  # which may be one person's value
-        own = {"columns": np.array(self.columns), "mean": mean, "spread": spread, "code_limits": limits}
-        return own | raw | harmoniser.state()
+        learnt = {"columns": np.array(self.columns), "mean": mean, "spread": spread, "code_limits": limits}
+        return learnt | raw | harmoniser.state()
 
     def harmonised_features(self, subjects: Subjects) -> Tensor:
-        if not (harmoniser := self.harmoniser):
+        harmoniser = self.harmoniser
+        if not harmoniser:
             return self.features(subjects)
         values = torch.from_numpy(harmoniser.apply(subjects.view(self.view).cpu().numpy(), subjects.scans))
         return self.features(subjects.with_inputs(features=values))
@@ -60,11 +61,12 @@ class TableRidge(Ridge):
         return participants, rows
 
     def unharmonised(self, subjects: Subjects) -> tuple[Blocks, list[Scan]]:
-        participants = [own[0] for own in sessions(subjects.scans)]
+        participants = [group[0] for group in sessions(subjects.scans)]
         return [(slice(None), subjects.subset(participants).view(self.view).numpy())], participants
 
     def features(self, subjects: Subjects) -> Tensor:
-        if (values := subjects.view(self.view)) is None:
+        values = subjects.view(self.view)
+        if values is None:
             raise ValueError(f"This model also needs features, of shape (B, {len(self.arrays['columns'])}).")
         mean, spread = (torch.asarray(self.arrays[name]).to(values) for name in ("mean", "spread"))
         return torch.where(values.isnan(), 0, (values - mean) / spread).clamp(-FARTHEST, FARTHEST)

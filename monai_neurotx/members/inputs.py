@@ -37,20 +37,21 @@ class Input(Member):
         self.name, self.member, self.outputs, self.fitted_held_out = name, member, outputs, held_out
         self.reads_images, self.interval_widening = member.reads_images, member.interval_widening
 
-    def own(self, subjects: Subjects) -> Subjects:
+    def having(self, subjects: Subjects) -> Subjects:
         """Those of the subjects who have this input."""
         return subjects[input_key(self.name)]
 
     def fit(self, subjects: Subjects, target: Target) -> Self:
         if not self.reads_images:
-            own = self.own(subjects)
-            self.fitted_held_out = self.member.fit(own, target).held_out(own, target)
+            part = self.having(subjects)
+            self.fitted_held_out = self.member.fit(part, target).held_out(part, target)
         return self
 
     def forward(self, subjects: Subjects) -> Tensor:
         outputs = torch.full((len(subjects.scans), self.outputs), torch.nan, dtype=torch.float64)
-        if any(has := [self.name in scan.inputs_used for scan in subjects.scans]):
-            outputs[has] = self.member(self.own(subjects)).to(outputs)
+        has = [self.name in scan.inputs_used for scan in subjects.scans]
+        if any(has):
+            outputs[has] = self.member(self.having(subjects)).to(outputs)
         return outputs
 
     def state(self) -> Arrays:
@@ -73,7 +74,7 @@ class Input(Member):
 
     def cache_views(self, subjects: Subjects) -> None:
         if any(self.name in scan.inputs_used for scan in subjects.scans):
-            self.member.cache_views(self.own(subjects))
+            self.member.cache_views(self.having(subjects))
 
 
 def state_of(name: str, arrays: Arrays) -> Arrays:
@@ -132,14 +133,14 @@ class InputStack(Combination):
         return parts if len(self.members) > 1 else {}
 
     def fit(self, subjects: Subjects, target: Target) -> Self:
-        participants = [own[0] for own in sessions(subjects.scans)]
+        participants = [part[0] for part in sessions(subjects.scans)]
         held = [member.fit(subjects, target).held_out(subjects, target) for member in self.members]
         outputs = np.array([_or_nan(each, participants) for each in held])
         known = np.isfinite(outputs[:, :, 0])
         useful = np.array(
             [
-                shows_signal(own[has], _those(participants, has), target)
-                for own, has in zip(outputs, known, strict=True)
+                shows_signal(part[has], _those(participants, has), target)
+                for part, has in zip(outputs, known, strict=True)
             ]
         )
         weights, errors = np.zeros(self.combinations.shape), np.full(len(self.combinations), np.nan)
@@ -164,7 +165,7 @@ class InputStack(Combination):
 
     def describe(self, fitting: Fitting) -> list[str]:
         """The inputs that have scans are described by their own runs."""
-        tables = [line for own in self.inputs if not own.reads_images for line in own.describe(fitting)]
+        tables = [line for each in self.inputs if not each.reads_images for line in each.describe(fitting)]
         if len(self.members) == 1:
             return tables
         return [

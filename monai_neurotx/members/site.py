@@ -26,7 +26,8 @@ class Site:
         self, scans: Sequence[Scan], target: Target, trained_on: Sequence[str], prevalence: float | None
     ) -> None:
         self.scans, self.target, self.prevalence = scans, target, prevalence
-        if (people := len({scan.key for scan in scans})) < FEWEST:
+        people = len({scan.key for scan in scans})
+        if people < FEWEST:
             raise InputError(
                 f"Adapting needs scans of at least {FEWEST} participants, and there are {people}."
             )
@@ -58,9 +59,9 @@ class Site:
     def fit(self, outputs: np.ndarray) -> Correction:
         """From a model's outputs for `scans`. A participant's sessions count as one."""
         groups: dict[tuple[str, str | None], list[np.ndarray]] = {}
-        for scan, own in zip(self.scans, outputs, strict=True):
+        for scan, row in zip(self.scans, outputs, strict=True):
             if scan.label is not None or not self.labelled:
-                groups.setdefault((scan.key, scan.label if self.labelled else None), []).append(own)
+                groups.setdefault((scan.key, scan.label if self.labelled else None), []).append(row)
         means = np.array([np.mean(group, axis=0) for group in groups.values()], dtype=float)
         if self.labelled:
             truth = np.array([self.target.encode(label) for _, label in groups])

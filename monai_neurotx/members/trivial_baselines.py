@@ -71,10 +71,10 @@ class LevelMeans(Member):
             TargetEncoder(target_type="continuous", smooth=1).fit(levels, column) for column in labels.T
         ]
         means = np.transpose([encoder.encodings_[0] for encoder in encoders])
-        own = (
+        by_level = (
             {f"{self.name}_levels": np.unique(levels), f"{self.name}_means": means} if len(means) > 1 else {}
         )
-        return self.load_state({"overall": labels.mean(0), **own})
+        return self.load_state({"overall": labels.mean(0), **by_level})
 
     def knows(self, subjects: Subjects) -> bool:
         """Whether training had several levels, and any of these subjects has one of them."""

@@ -108,9 +108,9 @@ def _summary(saved: dict[str, Any]) -> dict[str, Any]:
     summary = {name: saved[name] for name in _FIGURES if name in saved}
     summary |= {"by_site": {}} if "by_site" in saved else {}  # it says that shuffles kept to the sites
     if "tuning" in saved:
-        numbered = {str(number): own for number, own in enumerate(saved["tuning"].values())}
+        numbered = {str(number): fold_entry for number, fold_entry in enumerate(saved["tuning"].values())}
         summary["tuning"] = numbered if "folds" in saved else saved["tuning"]
     if "folds" in saved:  # numbered, since hold_out may have named them after participants
         curves = ({key: fold[key] for key in ("chosen_epoch", "history")} for fold in saved["folds"].values())
-        summary["folds"] = {str(number): own for number, own in enumerate(curves)}
+        summary["folds"] = {str(number): fold_entry for number, fold_entry in enumerate(curves)}
     return summary

@@ -16,7 +16,8 @@ _COMMIT = re.compile("[0-9a-f]{40}")
 
 def fetch(name: str, cache: Path) -> Path:
     """The folder of that run in `cache`, with the hub's data and this installation's own configs."""
-    if not (match := _NAME.fullmatch(name)):
+    match = _NAME.fullmatch(name)
+    if not match:
         raise InputError(f"Cannot read {name}. Write hf://owner/name or hf://owner/name@revision.")
     repo, revision = match["repo"], match["revision"]
     kept = cache / "hub" / repo

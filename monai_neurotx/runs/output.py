@@ -99,7 +99,8 @@ def _holds_something(path: Path) -> bool:
 
 
 def refuse_taken(folder: Path, names: Sequence[str], remedy: str = "") -> None:
-    if taken := [name for name in names if _holds_something(folder / name)]:
+    taken = [name for name in names if _holds_something(folder / name)]
+    if taken:
         raise InputError(f"{folder} already holds {some(taken)}. Choose another output_dir{remedy}.")
 
 
@@ -112,7 +113,8 @@ def check_replaceable(folder: Path, names: Sequence[str], overwrite: bool) -> No
 
 
 def check_trainable(folder: Path, resume: bool) -> None:
-    if (run := Run.find(folder)) is None:
+    run = Run.find(folder)
+    if run is None:
         if folder.parent.name == "folds" and any(_holds_something(folder / name) for name in FILES):
             raise InputError(f"{folder} is no run. Move it away and run again: the other folds are kept.")
         refuse_taken(folder, FILES)

@@ -46,7 +46,8 @@ def about(run: Run) -> dict[str, Any]:
 
 def harmonisation(run: Run, scores: Scores) -> dict[str, Any]:
     """`new_sites` are those of these scans' sites that ComBat estimated after the training."""
-    if not (known := run.record.harmonised):
+    known = run.record.harmonised
+    if not known:
         return {}
     new = {row["batch"] for row in scores.rows if row.get("new_site", row["batch"] in known["new_sites"])}
     found = {"column": known["column"], "covariates": [name for name, _ in known["covariates"]]}
@@ -87,7 +88,8 @@ def _input_weights(runs: Sequence[Run]) -> dict[str, float]:
 
 
 def write_changes(folder: Path, scores: Scores) -> None:
-    if rows := changes(scores.target, scores.rows, scores.model):
+    rows = changes(scores.target, scores.rows, scores.model)
+    if rows:
         write_table(folder / CHANGES, rows)
     else:
         (folder / CHANGES).unlink(missing_ok=True)  # an earlier job's

@@ -35,8 +35,8 @@ _KEY, _WORD = re.compile(r"[A-Za-z0-9][\w-]*"), re.compile(r"[\w .-]*")
 def _own_targets() -> set[str]:
     """As text, so that nothing has to be imported to judge a name."""
     classes = {*(preset.network for preset in PRESETS.values()), *member_of.registry}
-    own = [each for each in classes if each.__module__.startswith(f"{_NETWORKS}.")]
-    paths = {f"{module}.{each.__name__}" for each in own for module in (each.__module__, _NETWORKS)}
+    ours = [each for each in classes if each.__module__.startswith(f"{_NETWORKS}.")]
+    paths = {f"{module}.{each.__name__}" for each in ours for module in (each.__module__, _NETWORKS)}
     return paths | {f"{_NETWORKS}.create_network"}
 
 
@@ -67,14 +67,15 @@ def _undescribed(content: Any) -> Any:
 
 def needs_code(run: Run) -> str | None:
     """Why the run cannot predict without its own configs being evaluated, if it cannot."""
-    if (shipped := shipped_bundles().get(run.bundle)) is None:
+    shipped = shipped_bundles().get(run.bundle)
+    if shipped is None:
         return f"its bundle, {run.bundle}, is not one of this release"
     if run.record.inputs:
         if not all(_KEY.fullmatch(name) for name in run.record.inputs):
             return "the name of an input is no plain word"
         reasons = (
-            "an input has inputs" if own.record.inputs else needs_code(own)
-            for own in input_runs(run).values()
+            "an input has inputs" if part.record.inputs else needs_code(part)
+            for part in input_runs(run).values()
         )
         return next(filter(None, reasons), None)
     train, usual = run.train_config, read_json(shipped / "configs" / "train.json")
@@ -82,7 +83,8 @@ def needs_code(run: Run) -> str | None:
         return "its preprocessing was edited"
     definition = _undescribed(train["network_def"])
     places = _code_in(definition, "network_def", _own_targets()) if "_target_" in definition else None
-    if place := next(places, None) if places else "network_def":
+    place = next(places, None) if places else "network_def"
+    if place:
         return f"its {place} is neither a network of this release nor a plain value"
     return None
 
@@ -101,9 +103,10 @@ def rebuild(source: Path, folder: Path, origin: str) -> None:
             "`neurotx export` wrote."
         )
     try:
-        _write_configs(theirs := Run.open(source), folder, origin)
-        for name, own in input_runs(theirs).items():
-            rebuild(own.path, input_folder(folder, name), origin)
+        theirs = Run.open(source)
+        _write_configs(theirs, folder, origin)
+        for name, part in input_runs(theirs).items():
+            rebuild(part.path, input_folder(folder, name), origin)
     except InputError:
         raise
     except (AttributeError, KeyError, TypeError, ValueError, RecursionError) as error:
@@ -129,7 +132,8 @@ def install(folder: Path, write: Callable[[Path], None]) -> None:
 
 
 def _write_configs(theirs: Run, folder: Path, origin: str) -> None:
-    if reason := needs_code(theirs):
+    reason = needs_code(theirs)
+    if reason:
         raise InputError(
             f"A downloaded run's configs are never evaluated, and {reason}. If you trust its author, "
             "fetch it with `hf download`, and give that folder."
@@ -137,7 +141,8 @@ def _write_configs(theirs: Run, folder: Path, origin: str) -> None:
     configs = shipped_bundles()[theirs.bundle] / "configs"
     files = {path.name: read_json(path) for path in configs.glob("*.json") if path.stem != "crossval"}
     files["logging.conf"] = (configs / "logging.conf").read_text(encoding="utf-8")
-    if (onnx := theirs.path / "configs" / "onnx.json").is_file() and _is_plain(options := read_json(onnx)):
+    onnx = theirs.path / "configs" / "onnx.json"
+    if onnx.is_file() and _is_plain(options := read_json(onnx)):
         files["onnx.json"] = options
     settings, train, stored = (
         public_settings(theirs.record.settings),
@@ -148,7 +153,8 @@ def _write_configs(theirs: Run, folder: Path, origin: str) -> None:
     train = train | protect({name: train[name] for name in settings_in(train)})
     if not theirs.record.inputs:
         train["network_def"] = _undescribed(stored["network_def"])
-        if _is_plain(recipe := stored.get("preset", {}).get("recipe", {})):
+        recipe = stored.get("preset", {}).get("recipe", {})
+        if _is_plain(recipe):
             train["preset"]["recipe"] = recipe
     image = read_json(theirs.path / "configs" / "metadata.json")["network_data_format"]["inputs"]["image"]
     sizes = {name: image[name] for name in ("spatial_shape", "num_channels") if _is_plain(image[name])}

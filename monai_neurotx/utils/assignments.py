@@ -19,13 +19,15 @@ def assignments(setting: str, text: str | None, *, unnamed: bool = False) -> dic
     """By name. With `unnamed`, one part may have no name, and gets the empty one."""
     found: dict[str, str] = {}
     for part in filter(None, map(str.strip, (text or "").split(";"))):
-        if not (match := _NAMED.fullmatch(part)) and ("=" in part or not unnamed):
+        match = _NAMED.fullmatch(part)
+        if not match and ("=" in part or not unnamed):
             raise InputError(
                 f"Cannot read {part!r} in {setting}. Write name=value, with semicolons between several. A "
                 "name begins with a letter, and holds up to 50 letters, digits, _ and -."
             )
         name, value = match.groups() if match else ("", part)
-        if other := re.search(r",\s*[A-Za-z][\w-]*\s*=", value):
+        other = re.search(r",\s*[A-Za-z][\w-]*\s*=", value)
+        if other:
             raise InputError(
                 f"{setting} has {other.group()!r} in {part!r}. Put semicolons between its parts."
             )

@@ -71,7 +71,8 @@ def unwrapped() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        if cause := input_error(error):
+        cause = input_error(error)
+        if cause:
             raise cause from None
         raise
 

@@ -275,7 +275,8 @@ class Settings:
     def read(bundle: str, job: str, given: Mapping[str, Any]) -> "Settings":
         """From values as a config or a command line holds them. None leaves a setting at its default."""
         values = {name: convert(name, value) for name, value in given.items() if value is not None}
-        if spelt := {values[name] for name in _HARMONISE if name in values}:
+        spelt = {values[name] for name in _HARMONISE if name in values}
+        if spelt:
             if len(spelt) > 1:
                 raise InputError("harmonise and harmonize are one setting, and have been given two values.")
             values |= dict.fromkeys(_HARMONISE, spelt.pop())

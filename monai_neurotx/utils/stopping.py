@@ -9,7 +9,8 @@ from monai_neurotx.utils.errors import input_error
 
 
 def _show(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
-    if cause := input_error(error):
+    cause = input_error(error)
+    if cause:
         if not cause.echo:
             print(f"Error: {cause}", file=sys.stderr)
     elif isinstance(error, KeyboardInterrupt):

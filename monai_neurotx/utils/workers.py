@@ -57,7 +57,8 @@ def _outlive(pid: int, interval: float = 0.5) -> None:
 
 def in_workers(work: Callable[[Any], T], items: Sequence[Any], workers: int) -> Iterator[T]:
     """Yield each item's result as it finishes. With one worker or one item, this process does the work."""
-    if (workers := min(workers, len(items))) <= 1:
+    workers = min(workers, len(items))
+    if workers <= 1:
         yield from map(work, items)
         return
     # Unlike multiprocessing, loky neither forks a threaded process nor runs the user's script again.

@@ -36,7 +36,7 @@ class Subjects:
 
     @staticmethod
     def of(scans: Sequence[Scan], load: Load, cache: Path | None = None, **readers: Reader) -> "Subjects":
-        return Subjects(scans, {"image": lambda own: torch.stack([*map(load, own)]), **readers}, cache)
+        return Subjects(scans, {"image": lambda chosen: torch.stack([*map(load, chosen)]), **readers}, cache)
 
     def with_inputs(self, **batches: Any) -> "Subjects":
         """With these values in the place of some inputs. Without scans, they are an engine's batch."""

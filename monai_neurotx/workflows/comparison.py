@@ -57,7 +57,9 @@ def _names(folders: Sequence[Path]) -> list[str]:
 
 def _compare(folders: Sequence[Path]) -> dict[str, Any]:
     first, *later = (Scores.load(folder / "scores.json") for folder in folders)
-    others = [paired(first, own, (folders[0], path)) for own, path in zip(later, folders[1:], strict=True)]
+    others = [
+        paired(first, scores, (folders[0], path)) for scores, path in zip(later, folders[1:], strict=True)
+    ]
     summaries = [upgrade_metrics(read_json(folder / "metrics.json")) for folder in folders]
     return {
         "format_version": FORMAT_VERSION,

@@ -79,7 +79,8 @@ def run_evaluation(config: Config, cohort: AppliedCohort, output: OutputFolder) 
 
 
 def _scored(cohort: AppliedCohort) -> str:
-    if seen := len(cohort.opened.seen):
+    seen = len(cohort.opened.seen)
+    if seen:
         return f"scans, though it learnt from {seen} of these participants"
     if cohort.run.record.exported and not cohort.run.knows_its_participants:
         return "scans, which an exported run cannot check against its training scans"
@@ -89,15 +90,15 @@ def _scored(cohort: AppliedCohort) -> str:
 
 def _design(cohort: AppliedCohort) -> Covariates:
     """The scans' covariates. Unset, they are the run's, as far as the table has them."""
-    settings, run, own = cohort.settings, cohort.run, cohort.opened.cohort
+    settings, run, opened = cohort.settings, cohort.run, cohort.opened.cohort
     # A few test scans would not show which columns are quantities, so all of the table is read.
-    rows = own.table.rows if own.table else []
-    whole = replace(own, scans=[Scan(str(number), own.root, row) for number, row in enumerate(rows)])
+    rows = opened.table.rows if opened.table else []
+    whole = replace(opened, scans=[Scan(str(number), opened.root, row) for number, row in enumerate(rows)])
     trained = run.record.settings
     if trained.get("fit_on"):
         with suppress(InputError):  # another cohort need not have those groups
-            mark_fitted(own, trained["fit_on"])
-    names = settings.covariates or _if_there(own, trained.get("covariates") or ())
+            mark_fitted(opened, trained["fit_on"])
+    names = settings.covariates or _if_there(opened, trained.get("covariates") or ())
     return Covariates.read(whole, names, run.target.column)
 
 

@@ -16,15 +16,16 @@ from monai_neurotx.utils.settings import Settings
 
 def _check(folder: Path) -> None:
     """Whatever lay in the folder would be handed over too. Only an interrupted export may be written over."""
-    if (run := Run.find(folder)) and run.record.exported and not run.finished:
+    run = Run.find(folder)
+    if run and run.record.exported and not run.finished:
         return
     refuse_taken(folder, sorted(path.name for path in folder.glob("[!.]*")))
 
 
 def _export(source: Run, folder: Path) -> None:
     run, summary = export_run(source, folder)
-    for name, own in input_runs(source).items():
-        _export(own, input_folder(folder, name))
+    for name, part in input_runs(source).items():
+        _export(part, input_folder(folder, name))
     write_exported_card(run, summary, kind_of(run.bundle).supply(run))
     run.finish(summary)
 
@@ -36,7 +37,8 @@ def run_export(settings: Settings, output: OutputFolder) -> Path:
     with output.claim(_check) as folder:
         on_main(lambda: _export(source, folder))
     say(f"The exported run{source.caveat} is in {folder}")
-    if reason := needs_code(source):
+    reason = needs_code(source)
+    if reason:
         say(f"It can be shared as a folder, but not by a name on the hub, since {reason}.")
     else:
         say("Read its README.md, and share it with: hf upload OWNER/NAME FOLDER --private")

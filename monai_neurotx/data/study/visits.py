@@ -64,7 +64,8 @@ def stated_session(scan: Scan) -> str | None:
 
 def _session(scan: Scan, root: Path, rows: int) -> tuple[str | None, str | None]:
     """What pairs it with other inputs' scans, and the session's name. `rows` counts its participant's."""
-    if stated := stated_session(scan):
+    stated = stated_session(scan)
+    if stated:
         return session_key(stated), stated
     if rows > 1:
         return repr(sorted(scan.row.items())), None
@@ -83,19 +84,20 @@ def pair(cohorts: Mapping[str, Cohort], root: Path) -> tuple[list[Visit], list[s
             people[scan.key][name].append(scan)
     visits, doubled = [], defaultdict(list)
     for scans in people.values():
-        every = [scan for own in scans.values() for scan in own]
+        every = [scan for found in scans.values() for scan in found]
         rows = len({frozenset(scan.row.items()) for scan in every})
         single = rows == 1 and len(every) == len(scans) and not any(map(stated_session, every))
         sessions: dict[str | None, dict[str, Scan]] = defaultdict(dict)
         names: dict[str | None, str | None] = {}
-        for name, own in scans.items():
-            for scan in own:
+        for name, found in scans.items():
+            for scan in found:
                 key, named = (None, None) if single else _session(scan, root, rows)
                 names.setdefault(key, named)
-                if (first := sessions[key].setdefault(name, scan)) is not scan:
+                first = sessions[key].setdefault(name, scan)
+                if first is not scan:
                     doubled[name].append((first, scan))
         shared = sessions.pop(None, {}) if len(sessions) > 1 else {}
-        files = {(name, scan.source): scan for name, own in scans.items() for scan in own}
+        files = {(name, scan.source): scan for name, found in scans.items() for scan in found}
         for key, own_scans in sessions.items():
             first, both = next(iter(own_scans.values())), shared | own_scans
             inputs = {name: files[name, both[name].source] for name in cohorts if name in both}
@@ -125,7 +127,8 @@ def who_has_what(visits: Sequence[Scan], names: Sequence[str]) -> list[str]:
     lines = [f"Inputs, of {len(visits)} {unit}: {', '.join(f'{name} {counts[name]}' for name in names)}."]
     lacking = defaultdict(list)
     for visit in visits:
-        if absent := tuple(name for name in names if name not in visit.inputs_used):
+        absent = tuple(name for name in names if name not in visit.inputs_used)
+        if absent:
             lacking[absent].append(
                 visit.participant + (f" ({visit.session})" if unit == "sessions" and visit.session else "")
             )

@@ -51,8 +51,8 @@ class Folder:
         """Folders such as `derivatives` are searched only if nothing outside them matches."""
 
         def matching(paths: Sequence[Path]) -> list[Path]:
-            own = (path for path in paths if matches(path.relative_to(self.root), glob))
-            known = (path for path in own if format_of(path) or path.suffix.lower() in _TABLES)
+            matched = (path for path in paths if matches(path.relative_to(self.root), glob))
+            known = (path for path in matched if format_of(path) or path.suffix.lower() in _TABLES)
             return sorted({voxel_file(p) for p in known} - {self.rows.table and self.rows.table.path})
 
         return matching(self._usual) or matching(self._everything())
@@ -130,14 +130,16 @@ def _is_series(path: Path) -> bool:
 def kind_of_files(name: str, source: str, scans: Sequence[Scan]) -> str:
     """A volume counts as T1w unless its file's name, its glob or the input's name says otherwise."""
     examples = {format_of(scan.source): scan for scan in scans}.values()
-    if len(series := {_is_series(scan.source): scan.source for scan in examples}) > 1:
+    series = {_is_series(scan.source): scan.source for scan in examples}
+    if len(series) > 1:
         raise InputError(
             f"The input {name} mixes time series and volumes, such as {series[True]} and {series[False]}. "
             "Narrow its glob."
         )
     if True in series:
         return SERIES
-    if datasets := PreparedDataset.holding(scans[:1], "minit"):
+    datasets = PreparedDataset.holding(scans[:1], "minit")
+    if datasets:
         return ALIGNED if "aligned" in datasets[scans[0].source].preprocessing else T1W
     files = {other_kind(own_part(scan.source)) == CONTRASTS: scan.source for scan in scans}
     if len(files) > 1 and T1_WORD.search(own_part(files[False])):

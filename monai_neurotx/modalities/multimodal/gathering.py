@@ -40,7 +40,7 @@ def _sources(settings: Settings, run: Run | None) -> dict[str, str]:
         [unknown_name("input of the run", name, known) for name in asked if name not in known],
         "Unknown inputs",
     )
-    return {name: own["source"] for name, own in known.items() if own["source"]} | given
+    return {name: entry["source"] for name, entry in known.items() if entry["source"]} | given
 
 
 def gather(
@@ -65,19 +65,21 @@ def gather(
         elif not column and (known[name]["kind"] == TABLE if known else folder.are_tables(files)):
             inputs[name], paths[name] = Input(TABLE, source), files
         else:
-            own = cohorts[name] = folder.scans_in(column) if column else folder.scans_among(files, source)
-            if not own.scans:
-                refuse(own.problems if name in given else [], f"Cannot use the input {name}")
+            each = cohorts[name] = folder.scans_in(column) if column else folder.scans_among(files, source)
+            if not each.scans:
+                refuse(each.problems if name in given else [], f"Cannot use the input {name}")
                 del cohorts[name]
                 continue
-            kind = known[name]["kind"] if known else kind_of_files(name, source, own.scans)
+            kind = known[name]["kind"] if known else kind_of_files(name, source, each.scans)
             inputs[name] = Input(
-                kind, source, own.scans, own.found, run=input_run(run, name) if run else None
+                kind, source, each.scans, each.found, run=input_run(run, name) if run else None
             )
     if features:
         inputs[FEATURES_INPUT], paths[FEATURES_INPUT] = Input(TABLE, ""), list(features)
     if not inputs:
-        wanted = "; ".join(f"{name}={own['source'] or 'the setting features'}" for name, own in known.items())
+        wanted = "; ".join(
+            f"{name}={each['source'] or 'the setting features'}" for name, each in known.items()
+        )
         raise InputError(
             f"{root} holds none of the run's inputs ({wanted}). Set inputs or features to say where they are."
         )
@@ -92,8 +94,8 @@ def gather(
     for visit in visits:
         has = (
             name
-            for name, own in inputs.items()
-            if name in visit.inputs or (own.tables and own.tables.of(visit))
+            for name, each in inputs.items()
+            if name in visit.inputs or (each.tables and each.tables.of(visit))
         )
         visit.inputs_used = tuple(has)
     cohort = _joined(folder, [visit for visit in visits if visit.inputs_used], cohorts)
@@ -138,15 +140,17 @@ def _rows_without_scans(
 def _joined(folder: Folder, visits: list[Visit], cohorts: Mapping[str, Cohort]) -> Cohort:
     rows, present = folder.rows, {visit.key for visit in visits}
     order = {scan.key: index for index, scan in reversed(list(enumerate(rows.scans)))}
-    tables = [own.table for own in (rows, *cohorts.values()) if own.table]
+    tables = [part.table for part in (rows, *cohorts.values()) if part.table]
     cohort = Cohort(folder.root, max(tables, key=lambda table: len(table.rows), default=None))
     cohort.scans = sorted(visits, key=lambda visit: order.get(visit.key, len(order)))
-    left_out = [entry for own in (rows, *cohorts.values()) for entry in own.excluded]
+    left_out = [entry for part in (rows, *cohorts.values()) for entry in part.excluded]
     left_out += [(scan.participant, "no input found") for scan in rows.scans]
     reasons = {name: reason for name, reason in reversed(left_out) if participant_key(name) not in present}
     cohort.excluded = list(reversed(reasons.items()))
-    cohort.notes = list(dict.fromkeys(note for own in (rows, *cohorts.values()) for note in own.notes))
-    cohort.problems = list(dict.fromkeys(line for own in (rows, *cohorts.values()) for line in own.problems))
+    cohort.notes = list(dict.fromkeys(note for part in (rows, *cohorts.values()) for note in part.notes))
+    cohort.problems = list(
+        dict.fromkeys(line for part in (rows, *cohorts.values()) for line in part.problems)
+    )
     if not visits and not cohort.problems:
         cohort.problems.append("None of the participants has any input. Check that the ids are spelt alike.")
     return cohort
@@ -154,8 +158,8 @@ def _joined(folder: Folder, visits: list[Visit], cohorts: Mapping[str, Cohort]) 
 
 def _shared_files(inputs: Mapping[str, Input]) -> list[str]:
     """The same BOLD images may serve several atlases."""
-    atlases = {name: own.atlas or (own.run and own.run.atlas) for name, own in inputs.items()}
-    files = {name: {scan.source for scan in own.scans} for name, own in inputs.items()}
+    atlases = {name: named.atlas or (named.run and named.run.atlas) for name, named in inputs.items()}
+    files = {name: {scan.source for scan in named.scans} for name, named in inputs.items()}
     return [
         f"The inputs {first} and {second} both take {min(both)}. Narrow their globs."
         for first, second in combinations(inputs, 2)

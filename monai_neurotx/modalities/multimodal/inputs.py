@@ -72,58 +72,60 @@ def choose_models(
             suited = [other for other in PRESETS if inputs[name].suits(other)]
             remedy = f"Use one of {some(suited[::-1], 20)}." if suited else "It always gets ridge regression."
             problems.append(f"{name} is {inputs[name].words}, which {model} does not suit. {remedy}")
-        elif not name and not any(own.suits(model) for key, own in inputs.items() if key not in given):
+        elif not name and not any(named.suits(model) for key, named in inputs.items() if key not in given):
             problems.append(f"{model} suits none of the inputs that have no preset of their own.")
     refuse(problems, "Cannot use these presets")
     return {
         name: given.get(name)
         or pretrained.get(name)
-        or (given[""] if "" in given and own.suits(given[""]) else own.default_model)
-        for name, own in inputs.items()
-        if own.kind != TABLE
+        or (given[""] if "" in given and named.suits(given[""]) else named.default_model)
+        for name, named in inputs.items()
+        if named.kind != TABLE
     }
 
 
 def _choose_atlases(inputs: Mapping[str, Input], settings: Settings) -> None:
-    series = {name: own for name, own in inputs.items() if own.kind == SERIES}
+    series = {name: named for name, named in inputs.items() if named.kind == SERIES}
     for name, path in assignments("atlases", settings.atlases).items():
         if name not in series:
             raise InputError(unknown_name("input of time series", name, series))
         series[name].atlas = locate_atlas(path, settings.cache)
     if not settings.atlas:
         return
-    others = [own for own in series.values() if not own.atlas]
-    served = others if len(others) == 1 else [own for own in others if is_image(own.scans[0].source)]
+    others = [named for named in series.values() if not named.atlas]
+    served = others if len(others) == 1 else [named for named in others if is_image(named.scans[0].source)]
     if not served:
         raise InputError(
             "It is unclear which input atlas is for. Set atlases instead, as in cc200=CC200.nii.gz."
         )
-    for own in served:
-        own.atlas = settings.atlas
+    for named in served:
+        named.atlas = settings.atlas
 
 
 def give_modalities(inputs: Mapping[str, Input], settings: Settings) -> None:
     """As the settings ask, or as each input's own run has it. A setting that no input uses is refused."""
     _choose_atlases(inputs, settings)
-    scanned = {name: own for name, own in inputs.items() if own.kind != TABLE}
+    scanned = {name: named for name, named in inputs.items() if named.kind != TABLE}
     bundles = {_KINDS[each.kind].bundle for each in scanned.values()}
     for name in settings.changed(SETTINGS):
         users = set(SETTINGS[name].bundles) - {settings.bundle}
         if users and not users & bundles and (name != "transpose" or settings.transpose):
             raise InputError(f"None of the inputs is of a kind that uses {name}. Leave it unset.")
-    for own in scanned.values():
-        kind, asked = _KINDS[own.kind], replace(settings, atlas=own.atlas)
-        if own.run:
-            own.modality = kind.restore(own.run.record.preprocessing, own.run.atlas).for_new_scans(asked)
+    for named in scanned.values():
+        kind, asked = _KINDS[named.kind], replace(settings, atlas=named.atlas)
+        if named.run:
+            named.modality = kind.restore(named.run.record.preprocessing, named.run.atlas).for_new_scans(
+                asked
+            )
         else:
-            datasets = PreparedDataset.holding(own.scans[:1], kind.bundle)
-            own.modality = kind.from_settings(asked, next(iter(datasets.values()), None))
-    t1 = next((own.modality for own in scanned.values() if own.kind == T1W), None)
-    for name, own in scanned.items():
-        if own.kind == ALIGNED and type(own.modality) is Volumes and own.modality.pipeline:
+            datasets = PreparedDataset.holding(named.scans[:1], kind.bundle)
+            named.modality = kind.from_settings(asked, next(iter(datasets.values()), None))
+    t1 = next((named.modality for named in scanned.values() if named.kind == T1W), None)
+    for name, named in scanned.items():
+        if named.kind == ALIGNED and type(named.modality) is Volumes and named.modality.pipeline:
             if not (isinstance(t1, Volumes) and t1.pipeline):
                 raise InputError(
                     f"The input {name} is not T1-weighted, so it needs a T1w input to be aligned to. Add "
                     "one, or for volumes that are registered already set preprocess to none."
                 )
-            own.modality = AlignedVolumes(t1.pipeline)
+            named.modality = AlignedVolumes(t1.pipeline)

@@ -87,7 +87,7 @@ class Multimodal(Modality):
         run: Run | None,
     ) -> Cohort:
         cohort, self.inputs = gather(self.settings, root, table, unlisted, run)
-        t1 = next((name for name, own in self.inputs.items() if own.kind == T1W), "")
+        t1 = next((name for name, named in self.inputs.items() if named.kind == T1W), "")
         for visit in visits_of(cohort.scans):
             for name, scan in visit.inputs.items():
                 if self.inputs[name].kind == ALIGNED and t1 in visit.inputs:
@@ -95,33 +95,37 @@ class Multimodal(Modality):
         return cohort
 
     def overview(self, cohort: Cohort) -> list[str]:
-        kinds = "; ".join(f"{name} is {own.words}" for name, own in self.inputs.items())
+        kinds = "; ".join(f"{name} is {named.words}" for name, named in self.inputs.items())
         return [f"Kinds of input: {kinds}.", *who_has_what(cohort.scans, list(self.inputs))]
 
     def each(self, cohort: Cohort) -> Iterator[tuple[str, Modality, Cohort]]:
-        for name, own in self.inputs.items():
-            if own.modality and (scans := files_of(cohort.scans, name)):
-                yield name, own.modality, replace(cohort, scans=scans, found=own.found, excluded=[], notes=[])
+        for name, named in self.inputs.items():
+            if named.modality and (scans := files_of(cohort.scans, name)):
+                yield (
+                    name,
+                    named.modality,
+                    replace(cohort, scans=scans, found=named.found, excluded=[], notes=[]),
+                )
 
     def check_setup(self, cohort: Cohort) -> None:
-        for _, modality, own in self.each(cohort):
-            modality.check_setup(own)
+        for _, modality, files in self.each(cohort):
+            modality.check_setup(files)
 
     def check(self, cohort: Cohort) -> None:
-        for _, modality, own in self.each(cohort):
-            modality.check(own)
+        for _, modality, files in self.each(cohort):
+            modality.check(files)
             if isinstance(modality, AlignedVolumes) and modality.pipeline:
-                cohort.problems += [lacks_t1(s) for s in modality.raw(own.scans) if REFERENCE not in s.row]
+                cohort.problems += [lacks_t1(s) for s in modality.raw(files.scans) if REFERENCE not in s.row]
 
     def read_through(self, cohort: Cohort, cache_dir: Path) -> Failures:
-        found = [modality.read_through(own, cache_dir) for _, modality, own in self.each(cohort)]
+        found = [modality.read_through(files, cache_dir) for _, modality, files in self.each(cohort)]
         return {path: reason for failures in found for path, reason in failures.items()}
 
     def prepare(self, cohort: Cohort, cache_dir: Path, workers: int | None) -> Failures:
         """A visit loses an input whose file fails, and fails itself only if it has no other."""
         failed = {
-            name: modality.prepare_alike(own, cache_dir, workers, self.inputs[name].run)
-            for name, modality, own in self.each(cohort)
+            name: modality.prepare_alike(files, cache_dir, workers, self.inputs[name].run)
+            for name, modality, files in self.each(cohort)
         }
         for visit in visits_of(cohort.scans):
             lost = [name for name, scan in visit.inputs.items() if scan.source in failed[name]]
@@ -139,7 +143,9 @@ class Multimodal(Modality):
     def _sum_up(self, visit: Visit, cohort: Cohort, lost: Sequence[str]) -> None:
         """Give a visit the QC and the digests of all its inputs."""
         tables = {
-            name: own.tables for name, own in self.inputs.items() if own.tables and name in visit.inputs_used
+            name: named.tables
+            for name, named in self.inputs.items()
+            if named.tables and name in visit.inputs_used
         }
         scans, rows = visit.inputs.values(), []
         visit.source = next((scan.source for scan in scans), None) or next(iter(tables.values())).paths[0]
@@ -151,7 +157,7 @@ class Multimodal(Modality):
             "synthetic": any(scan.qc.get("synthetic") for scan in scans),
             "time_points": next((s.qc["time_points"] for s in scans if "time_points" in s.qc), None),
         }
-        for numbers in (own.of(visit) for own in tables.values()):
+        for numbers in (named.of(visit) for named in tables.values()):
             rows.append(
                 json_digest(
                     [visit.key, numbers, len(numbers) < FEWEST_TELLING and str(cohort.root.resolve())]
@@ -168,4 +174,4 @@ class Multimodal(Modality):
         return []
 
     def describe(self, shape: Sequence[int]) -> str:
-        return "; ".join(f"{name}, {own.words}" for name, own in self.inputs.items())
+        return "; ".join(f"{name}, {named.words}" for name, named in self.inputs.items())

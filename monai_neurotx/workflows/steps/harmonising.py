@@ -21,7 +21,7 @@ def learn_held_out_sites(model: Member, learnt: Subjects, tested: Subjects) -> N
     """Of several inputs, those with scans have done so in their own training."""
     if isinstance(model, InputStack):
         for table in (each for each in model.inputs if not each.reads_images):
-            learn_held_out_sites(table.member, table.own(learnt), table.own(tested))
+            learn_held_out_sites(table.member, table.having(learnt), table.having(tested))
         return
     new = held_out_sites(learnt, tested)
     if new:
@@ -41,7 +41,9 @@ def note_sites(
     """Give the tested scans' rows their guessed sites. One that training lacked cannot be guessed."""
     if isinstance(model, InputStack):
         for each in model.inputs:
-            note_sites(rows_with(each.name, rows), each.member, each.own(learnt), each.own(tested), each.name)
+            note_sites(
+                rows_with(each.name, rows), each.member, each.having(learnt), each.having(tested), each.name
+            )
         return
     sites = sites_of(learnt.scans)
     for row in rows if sites else ():

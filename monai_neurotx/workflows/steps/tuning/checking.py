@@ -35,21 +35,23 @@ def preset_of(config: Config) -> ChosenPreset:
 
 def usual_values(preset: ChosenPreset) -> dict[str, Any]:
     """The preset's own value of all that can be tuned, by name."""
-    own = PRESETS[preset.name]
-    given = preset.pretrained.arguments if preset.pretrained else own.recipe.arguments
-    arguments = {**default_arguments(own.network), **own.arguments, **given}
-    return asdict(own.recipe) | {"augment": True} | {NETWORK + name: v for name, v in arguments.items()}
+    shipped = PRESETS[preset.name]
+    given = preset.pretrained.arguments if preset.pretrained else shipped.recipe.arguments
+    arguments = {**default_arguments(shipped.network), **shipped.arguments, **given}
+    return asdict(shipped.recipe) | {"augment": True} | {NETWORK + name: v for name, v in arguments.items()}
 
 
 def check_space(config: Config) -> list[Dimension]:
     """The config's space, as far as it can be checked without the scans. Without `tune` it is empty."""
     settings = config.settings
     if settings.tune is None:
-        if unused := [name for name in ("trials", "trial") if getattr(settings, name) is not None]:
+        unused = [name for name in ("trials", "trial") if getattr(settings, name) is not None]
+        if unused:
             raise InputError(f"{unused[0]} needs tune, the settings to search: learning_rate=1e-5..1e-3.")
         return []
     space = parse_space(settings.tune)
-    usual = usual_values(preset := preset_of(config))
+    preset = preset_of(config)
+    usual = usual_values(preset)
     space = [d.as_fractions() if type(usual.get(d.name)) is float else d for d in space]
     return _kept(space, lambda dimension: _usable(dimension, config, preset, usual))
 
@@ -77,7 +79,7 @@ def _usable(
         if name.removeprefix(NETWORK) in _NOT_CHOSEN or not isinstance(definition, dict):
             raise InputError("The data, the target or another setting decides that.")
         if definition.get("_target_") in (CREATE, "$@preset.create_network") and name not in usual:
-            known = [own for own in usual if own.startswith(NETWORK)]
+            known = [argument for argument in usual if argument.startswith(NETWORK)]
             raise InputError(unknown_name(f"argument of {preset.name} such as", name, known))
         if name.endswith("dropout_rate") and not all(
             type(v) in (int, float) and 0 <= v < 1 for v in dimension.values

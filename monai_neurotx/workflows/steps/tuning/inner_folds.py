@@ -28,7 +28,7 @@ def inner_studies(study: Study, fold: str, seed: int, source: Run | None) -> lis
             raise InputError(f"There are too few participants {cause}.")
         enough = len(validation) >= ENOUGH_VALIDATION
         scored = [validation] if enough else list(make_folds(unseen, target, seed, INNER_FOLDS).values())
-        plans = [split_participants(scans, target, seed, own) for own in scored]
+        plans = [split_participants(scans, target, seed, keys) for keys in scored]
     except InputError as error:
         where = f" of fold {fold}" if fold else ""
         raise InputError(f"tune cannot split the training part{where} into inner folds. {error}") from error

@@ -65,8 +65,8 @@ class Search:
         self.studies = folds_of(config, study, self.fold)
         grid = grid_of(self.space, settings.trials or TRIALS)
         usual = checking.usual_values(checking.preset_of(config))
-        own = {d.name: usual[d.name] for d in self.space if d.name in usual and d.holds(usual[d.name])}
-        self.fixed, self.is_grid = grid or ([own] if own else []), grid is not None
+        start = {d.name: usual[d.name] for d in self.space if d.name in usual and d.holds(usual[d.name])}
+        self.fixed, self.is_grid = grid or ([start] if start else []), grid is not None
         self.count = len(grid) if grid else settings.trials or TRIALS
         first = self.studies[0]
         self.key = job_key(config, first, [[inner.plans for inner in self.studies], first.digest()])
@@ -178,7 +178,8 @@ class Search:
     def outcome(self) -> tuple[Config, dict[str, Any]]:
         """As `tuned` gives it, once all trials are finished. Of equal scores, the lower loss wins."""
         trials = sorted(on_main(self.finished).values(), key=lambda trial: trial.number)
-        if not (complete := [trial for trial in trials if trial.state == "complete"]):
+        complete = [trial for trial in trials if trial.state == "complete"]
+        if not complete:
             raise InputError(
                 f"All {len(trials)} trials of tune failed. {trials[0].reason} Search other values, such as "
                 "lower learning rates, with another output_dir."

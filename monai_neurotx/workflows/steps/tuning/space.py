@@ -99,7 +99,8 @@ def _parse(entry: str) -> Dimension:
     name, equals, given = (part.strip() for part in entry.partition("="))
     if not equals:
         raise InputError(_FORM)
-    _check_name(name := name.replace("::", "#").removeprefix(RECIPE))
+    name = name.replace("::", "#").removeprefix(RECIPE)
+    _check_name(name)
     is_range = ".." in given
     values = tuple(_value(name, word.strip()) for word in given.split(".." if is_range else ","))
     if is_range and (len(values) != 2 or not all(type(end) in (int, float) for end in values)):

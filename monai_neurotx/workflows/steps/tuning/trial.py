@@ -104,7 +104,8 @@ class Objective:
 
         def forecast(engine: Engine) -> None:
             times.append(time.perf_counter())
-            if (spent := times[-1] - times[0]) > FORECAST_AFTER:
+            spent = times[-1] - times[0]
+            if spent > FORECAST_AFTER:
                 self.timed(spent / (len(times) - 1) * trainer.state.max_epochs * trainer.state.epoch_length)
 
         def prune(engine: Engine) -> None:
