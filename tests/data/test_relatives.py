@@ -123,7 +123,7 @@ def test_given_splits_that_part_copies_are_refused_unless_allowed(series_cohort,
     folder = with_copies(series_cohort, tmp_path / "data", 0.1)
     splits = pd.read_table(folder / "participants.tsv").assign(split=["test"] * 2 + ["val", "train"] * 24)
     splits.to_csv(tmp_path / "splits.tsv", sep="\t", index=False)
-    with pytest.raises(InputError, match=r"splits parts 1 groups.*allow to parted_groups"):
+    with pytest.raises(InputError, match=r"splits parts 1 of the groups.*allow to parted_groups"):
         prepare_study(settings(folder, splits=tmp_path / "splits.tsv"))
     study = prepare_study(settings(folder, splits=tmp_path / "splits.tsv", allow=("parted_groups",)))
     assert [found.outcome for found in study.cohort.findings] == ["mended", "allowed"]

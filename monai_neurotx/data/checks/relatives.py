@@ -183,7 +183,8 @@ def check_groups_whole(cohort: Cohort, plan: dict[str, str], setting: str) -> No
     if parted:
         cohort.refuse(
             "parted_groups",
-            f"{setting} parts {len(parted)} groups of relatives, visits or copies, which flatters the score.",
+            f"{setting} parts {len(parted)} of the groups of relatives, visits or copies, which flatters "
+            "the score.",
             "Keep each group together. If they are independent, set group_by to none.",
             (scan.participant for scan in cohort.scans if scan.group in parted),
         )

@@ -42,7 +42,10 @@ def withhold_broken(cohort: Cohort) -> None:
     reasons = _reasons(cohort.scans)
     if "broken_scans" in cohort.allow:
         cohort.refuse(
-            "broken_scans", f"{len(ids)} scans were used though they look broken ({reasons}).", "", ids
+            "broken_scans",
+            f"Of {len(cohort.scans)} scans, {len(ids)} looked broken ({reasons}), but all were used.",
+            "",
+            ids,
         )
         for _, part in broken:
             part.withheld = None
@@ -85,7 +88,9 @@ def leave_out_unusable(cohort: Cohort, failures: Mapping[Path, str], target: Tar
             cohort.problems += [*others, f"{last} To leave such scans out, set allow to failed_scans."]
             return
         ids = (scan.participant for scan in failed)
-        cohort.refuse("failed_scans", f"{len(failures)} scans that failed were left out.", "", ids)
+        cohort.refuse(
+            "failed_scans", f"Scans that failed were left out: {len(failures)} of {len(scans)}.", "", ids
+        )
         cohort.excluded += [(scan.participant, "could not be prepared") for scan in failed]
         cohort.scans = [scan for scan in scans if scan.source not in failures]
     broken = [any(part.withheld for part in scan.parts()) for scan in scans]
@@ -134,8 +139,8 @@ def withhold_gaps(cohort: Cohort, scans: Sequence[Scan], limits: tuple[float, fl
     low, high = limits
     labelled = [scan for scan in scans if scan.label is not None]
     causes = {
-        "that the model learnt from": [scan for scan in labelled if scan.seen],
-        f"outside the training range, {low:g} to {high:g}": [
+        "participants whom the model learnt from": [scan for scan in labelled if scan.seen],
+        f"values outside the training range ({low:g} to {high:g})": [
             scan for scan in labelled if not low <= float(str(scan.label)) <= high
         ],
     }
@@ -143,5 +148,5 @@ def withhold_gaps(cohort: Cohort, scans: Sequence[Scan], limits: tuple[float, fl
         for scan in concerned:
             scan.gap_withheld = True
         if concerned:
-            text = f"No gap is given for {len(concerned)} scans of participants {cause}."
+            text = f"No gap is given for {cause}: {len(concerned)} of {len(cohort.scans)} scans."
             cohort.withhold("gaps", text, (scan.participant for scan in concerned))
