@@ -253,7 +253,7 @@ def test_permutations_resume_and_rank_the_true_score(series_cohort, tmp_path, mo
         ("mhatc", {"covariates": "group"}, "is the target"),
         ("mhatc", {"select": "family != 1,2"}, "write in or not in"),
         ("mhatc", {"permutation": 0}, "permutations must be above 0"),
-        ("mhatc", {"hold_out": "sex", "group_by": "family"}, "hold_out would part"),
+        ("mhatc", {"hold_out": "sex", "group_by": "family"}, "hold_out parts"),
     ],
 )
 def test_a_setting_that_cannot_take_effect_is_refused(cohort, bundle, settings, message):
