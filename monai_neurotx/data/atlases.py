@@ -3,7 +3,7 @@
 import csv
 import re
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from monai_neurotx.data.layouts.names import stem
 from monai_neurotx.data.phenotypes.cells import is_missing
@@ -16,7 +16,7 @@ LABELS = "atlas_labels.tsv"  # in a run's configs, and in a prepared dataset
 _COLUMNS = (("index",), ("name", "label"), ("network", "network_label"))
 _KINDS = {"dseg", "labels", "lut"}
 # What follows `fetch_atlas_` in the name of nilearn's function, and its arguments.
-NAMED_ATLASES = {
+NAMED_ATLASES: dict[str, tuple[str, dict[str, Any]]] = {
     "aal": ("aal", {"version": "SPM12"}),
     "aal3": ("aal", {"version": "3v2"}),
     "destrieux": ("destrieux_2009", {}),

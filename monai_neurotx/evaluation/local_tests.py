@@ -40,7 +40,7 @@ def association_tests(
 
     strata = np.unique(np.char.add(site[first], sizes.clip(max=3).astype(str)), return_inverse=True)[1]
     full = span(basis, tested)
-    squares = sum(np.square(beyond(full, average @ _filled(chunk))).sum(1) for chunk in chunks)
+    squares = np.sum([np.square(beyond(full, average @ _filled(chunk))).sum(1) for chunk in chunks], 0)
     dof = 1 - np.square(full).sum(1)
     # A little of the variance of all groups steadies a stratum that has no degrees of freedom.
     pooled = squares.sum() / dof.sum()
@@ -65,9 +65,8 @@ def association_tests(
         varies = residuals.std(0) > 1e-6 * np.abs(measured).max(0)
         t = np.zeros((regressors.shape[1], len(varies)), np.float32)
         t[:, varies] = permuted_ols(regressors, residuals[:, varies], confounds, False, n_perm=0)["t"]
-        t = t.reshape(PERMUTATIONS + 1, tested.shape[1], -1)
-        statistics.append(t[0].copy())
-        largest.append(np.abs(t).max((1, 2)))
+        statistics.append(t[: tested.shape[1]].copy())
+        largest.append(np.abs(t).reshape(PERMUTATIONS + 1, -1).max(1))
     t = np.hstack(statistics)
     smaller = np.searchsorted(np.sort(np.max(largest, 0)), np.abs(t))
     return {"effect": np.hstack(effects), "t": t, "p_value": 1 - smaller / (PERMUTATIONS + 1)}

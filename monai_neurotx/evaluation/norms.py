@@ -6,8 +6,6 @@ from typing import Any, Self
 import numpy as np
 from scipy import stats
 
-from monai_neurotx.utils.arrays import Arrays
-
 FEWEST = 10  # reference people
 FEWEST_AT_SCANNER = 5  # to estimate its offset
 CURVED_FROM = 50  # reference people; with fewer, age acts through a straight line
@@ -80,7 +78,7 @@ class Norms:
         )
 
     @classmethod
-    def restore(cls, arrays: Arrays) -> Self:
+    def restore(cls, arrays: dict[str, Any]) -> Self:
         return cls(*(arrays[field.name][()] for field in fields(cls)))
 
     def _terms(self, age: np.ndarray, sex: np.ndarray) -> np.ndarray:
@@ -102,7 +100,7 @@ class Norms:
 
     def brain_age(self, tissue: np.ndarray, sex: np.ndarray) -> np.ndarray:
         """The age whose usual tissue is most like each scan's."""
-        ages = np.linspace(*self.ages, 50)
+        ages = np.linspace(self.ages[0], self.ages[1], 50)
         usual = (self._terms(np.full(len(sex), age), sex) @ self.weights + self.offset for age in ages)
         return ages[np.argmin([np.abs((tissue - means) / self.spread).sum(1) for means in usual], 0)]
 

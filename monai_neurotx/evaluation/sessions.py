@@ -55,7 +55,7 @@ def reliability(target: Target, rows: Rows, scores: np.ndarray) -> dict[str, Any
     if target.classes:  # scaled so that the variances add up to that of one class's log odds against another
         values = np.log(scores.clip(min=1e-12))
         values = (values - values.mean(1, keepdims=True)) * np.sqrt(2 / (target.outputs - 1))
-    between, within, size = map(np.sum, _mean_squares(people, values))
+    between, within, size = (np.sum(part) for part in _mean_squares(people, values))
     if between + within < 1e-18:
         return {}
     count = len(people)

@@ -102,7 +102,9 @@ def _measure(run: Run, scans: Sequence[Scan], needs_norms: bool = False) -> Iter
         present = scans_of(scans, name) if name else scans
         if present and (not needs_norms or "weights" in part.arrays(NORMS)):
             places = modality_of(part).places(part, present[0])
-            if places and len(places.names) * len(present) <= MOST_VALUES:
+            if places and len(places.names) * len(present) > MOST_VALUES:
+                say(f"{len(places.names):,} places in {len(present):,} scans are too many to test.")
+            elif places:
                 yield Measured(name, part, places, present)
 
 
