@@ -52,6 +52,7 @@ class Fitting:
         settings: those of the training.
         training: how gradient descent went, to follow "was", as in "trained with AdamW". Empty if none did.
         one_of_several: it stands for all folds, so it must give no number that was fitted in one.
+        cohorts_left_out: how many, in turn, if its prediction intervals come from their errors.
     """
 
     model: str
@@ -59,6 +60,7 @@ class Fitting:
     settings: Mapping[str, Any]
     training: str
     one_of_several: bool = False
+    cohorts_left_out: int = 0
 
 
 def architecture(network: nn.Module) -> str:

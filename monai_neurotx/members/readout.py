@@ -1,5 +1,6 @@
 """A ridge readout that holds on other scanners, since it is fitted on simulated copies of each scan too."""
 
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
@@ -29,6 +30,7 @@ from monai_neurotx.views.subjects import Subjects
 
 STRETCH = (1.0, 1.5)  # bounded, so that noise is never magnified much
 MOST_BEYOND_LEAST_SQUARES = 1.15
+SMALLEST_SITE = 10  # smaller ones count as one site together
 STRETCHED = (
     f"To undo the shrinkage of ridge, the prediction was rescaled by a factor from {STRETCH[0]:g} to "
     f"{STRETCH[1]:g}, estimated from held-out predictions for the same participants."
@@ -74,6 +76,7 @@ class ReadoutNetwork(Network):
     interval_widening = 4 / 3  # errors on other real scanners were up to that much larger
     view: View
     part_kinds: Sequence[slice] = ()  # further models to fit, each on these of the `kinds` alone
+    within_sites = False  # whether regression learns only from differences between people of one site
 
     def kinds(self) -> list[tuple[int, float]]:
         """For each kind of feature in the view: their number, and their total variance in the fit."""
@@ -122,10 +125,15 @@ class ReadoutNetwork(Network):
             spread = torch.from_numpy(rows.variance()).double().sqrt()
             scales.append(scale_to_variance(spread, variance).float().numpy())
             rows.rescale(scales[-1])
+        within_sites = self.within_sites and not (combat or target.classes)
+        sites = _larger_sites(participants).repeat(1 + copies.copies)
+        site_means = [_centre_sites(rows, sites) for rows in matrices] if within_sites and sites.any() else []
         truth = np.array([target.encode(scan.label) for scan in participants])
         solutions = []
         for chosen in (slice(None), *self.part_kinds):
             weight, bias, left_out, _ = fit_ridge(SideBySide(matrices[chosen]), scans, target)
+            if site_means:  # The model knows no sites, so they count in its errors.
+                left_out = left_out + (np.hstack(site_means[chosen]) @ weight.T)[sites]
             solution = Solution(weight * np.concatenate(scales[chosen]), bias, left_out[:: 1 + copies.copies])
             if not target.classes:
                 solution = stretched(solution, solution.left_out[:, 0], truth, MOST_BEYOND_LEAST_SQUARES)
@@ -165,7 +173,14 @@ class ReadoutNetwork(Network):
                 "noise, brain mask, field of view and alignment, which were always left out with it."
             )
         lines.append(PENALTY)
-        if not fitting.target.classes:
+        if self.within_sites and not (fitting.target.classes or fitting.settings["harmonise"]):
+            lines.append("Any sites had their own intercepts in the fit, which predictions did not use.")
+        if fitting.cohorts_left_out:
+            lines += [
+                STRETCHED,
+                f"Its intervals came from leaving out each of {fitting.cohorts_left_out} cohorts.",
+            ]
+        elif not fitting.target.classes:
             lines += [
                 STRETCHED,
                 "To allow for another scanner, its prediction intervals were a third wider than the held-out "
@@ -175,6 +190,25 @@ class ReadoutNetwork(Network):
 
     def module(self, cache: Path | None = None) -> nn.Module:
         return Member.module(self, cache) if cache else super().module()
+
+
+def _larger_sites(participants: list[Scan]) -> np.ndarray:
+    """A number for each participant's site."""
+    counts = Counter(scan.site for scan in participants)
+    names = [str(scan.site) if counts[scan.site] >= SMALLEST_SITE else "" for scan in participants]
+    return np.unique(names, return_inverse=True)[1]
+
+
+def _centre_sites(rows: Rows, sites: np.ndarray) -> np.ndarray:
+    """Move each site's mean to that of all, lest a scanner be taken for the age of its participants.
+
+    Returns where those means lay, from that of all, as `(sites, features)`.
+    """
+    shares = np.eye(sites.max() + 1)[sites] / np.bincount(sites)
+    means = rows.combined(shares.T)
+    rows.transform(lambda columns, block: block - means[sites, columns])
+    rows.sites = sites
+    return means
 
 
 def _harmonise(matrices: list[Rows], participants: list[Scan], scans: list[Scan]) -> Arrays:

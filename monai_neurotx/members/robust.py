@@ -66,6 +66,8 @@ class RobustNetwork(ReadoutNetwork):
 
 
 class AnatomyNetwork(ReadoutNetwork):
+    within_sites = True
+
     @cached_property
     def view(self) -> Embedding:
         return Embedding("anatomy", self.network, [self.network.template, self.network.voxels.float()])

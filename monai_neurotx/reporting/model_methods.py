@@ -11,7 +11,7 @@ from monai_neurotx.members.network import Network
 from monai_neurotx.networks.presets import PRESETS
 from monai_neurotx.runs.inputs import input_runs
 from monai_neurotx.runs.model import restore_model
-from monai_neurotx.runs.run import Run
+from monai_neurotx.runs.run import ERRORS, Run
 
 _OPTIMISERS = {"adamw": "AdamW", "sam": "sharpness-aware minimisation over AdamW"}
 
@@ -71,5 +71,7 @@ def describe_model(run: Run, summary: Mapping[str, Any], elsewhere: Any = None) 
         if isinstance(member, Network):
             member.elsewhere = elsewhere
     record = run.record
-    fitting = Fitting(record.model, run.target, record.settings, _training(run, summary), "folds" in summary)
+    cohorts = int(run.arrays(ERRORS).get("cohorts", 0))
+    training = _training(run, summary)
+    fitting = Fitting(record.model, run.target, record.settings, training, "folds" in summary, cohorts)
     return list(reversed(dict.fromkeys(reversed(model.describe(fitting)))))

@@ -1,14 +1,18 @@
 """From the name of a run, as a user gives it, to its folder."""
 
+import hashlib
 import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from monai_neurotx.data.atlases import locate_atlas
-from monai_neurotx.runs import hub, ready_made
+from monai_neurotx.runs import hub
+from monai_neurotx.runs.vetting import install, rebuild
+from monai_neurotx.utils.configs import SHIPPED
 from monai_neurotx.utils.settings import convert, default_cache_dir
 
+READY_MADE = Path(__file__).parents[1] / "ready_made"  # exported runs that ship in the package
 RUN_SETTINGS = ("bundle_root", "pretrained")
 
 
@@ -24,8 +28,20 @@ def locate(name: str | os.PathLike[str], cache: Path | None = None) -> Path:
         return hub.fetch(os.fspath(name), cache or default_cache_dir())
     folder = convert("bundle_root", os.fspath(name))
     is_own = (folder / "configs").is_dir() or (folder / "folds").is_dir()
-    if os.fspath(name) in ready_made.NAMES and not is_own:
-        return ready_made.unpack(os.fspath(name), cache or default_cache_dir())
+    if os.fspath(name) in (path.name for path in READY_MADE.iterdir()) and not is_own:
+        return _unpack(os.fspath(name), cache or default_cache_dir())
+    return folder
+
+
+def _unpack(name: str, cache: Path) -> Path:
+    """A ready-made model with today's configs, in `cache`. Another model or config gets another folder."""
+    digest = hashlib.sha256()
+    for path in sorted([*(READY_MADE / name).rglob("*"), *SHIPPED.glob("*/configs/*")]):
+        digest.update(path.read_bytes() if path.is_file() else b"")
+    folder = cache / "ready_made" / digest.hexdigest()[:12] / name
+    if not (folder / "metrics.json").is_file():
+        origin = f"{name}, which comes with monai_neurotx"
+        install(folder, lambda partial: rebuild(READY_MADE / name, partial, origin))
     return folder
 
 

@@ -85,3 +85,24 @@ def test_a_scans_copies_differ_from_each_other_and_depend_on_that_scan_alone(eve
     view = OnOtherScanners(fitted(everyone, NUMBER).view, 2)
     together, alone = view(IMAGES[:3]), view(IMAGES[2:3])
     assert torch.equal(together[2], alone[0]) and not torch.equal(*alone[0])
+
+
+def test_anatomy_ridge_gives_each_site_an_intercept_that_predictions_do_not_use(tmp_path):
+    sites = np.arange(COUNT) % 2
+    labels = TRUTH[:COUNT] + 5 * sites
+    scans = [Scan(str(n), Path(), row={"site": "AB"[sites[n]]}, label=str(labels[n])) for n in range(COUNT)]
+    training = Subjects.of(scans, lambda scan: IMAGES[int(scan.key)], tmp_path)
+    member = trainable(create_network("anatomy_ridge", img_size=8, num_classes=1, copies=0).eval())
+    member.before_training(training, None)
+    held = member.fit_head(training, NUMBER)
+    rows = training.view(member.view).double().numpy()
+    for view in np.split(rows, np.cumsum(member.network.view_widths)[:-1], axis=1):
+        spread = view.std(0)
+        scale = 1 / (spread + 0.3 * (spread**2).sum() / spread.sum())
+        view *= scale / np.linalg.norm(scale * spread)
+    within = rows - np.array([rows[sites == site].mean(0) for site in (0, 1)])[sites]
+    ridges = [Ridge(penalty * within.var(0).sum()).fit(within, labels) for penalty in PENALTIES]
+    outputs = member.decision_function(training)[:, 0]
+    assert any(is_a_line_of(outputs, ridge.predict(rows)) for ridge in ridges)
+    # The scans do not show the site, so the held-out outputs must not either.
+    assert abs(np.corrcoef(held.outputs[:, 0], sites)[0, 1]) < 0.5
