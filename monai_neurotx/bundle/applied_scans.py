@@ -3,9 +3,8 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from monai_neurotx.bundle.cohorts import open_cohort
+from monai_neurotx.bundle.cohorts import open_cohort, recall
 from monai_neurotx.bundle.features import check_features
-from monai_neurotx.bundle.seen_participants import recall
 from monai_neurotx.data.checks.relatives import NO_GROUPS, assign_groups, misfiled_copies
 from monai_neurotx.data.checks.withholding import (
     drop_withheld,

@@ -8,9 +8,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from monai_neurotx.bundle.cohorts import open_cohort
+from monai_neurotx.bundle.cohorts import open_cohort, recall
 from monai_neurotx.bundle.input_checks import check_inputs
-from monai_neurotx.bundle.seen_participants import recall
 from monai_neurotx.data.cache import check_writable
 from monai_neurotx.data.checks.relatives import assign_groups, check_groups_whole, misfiled_copies, twins
 from monai_neurotx.data.checks.withholding import leave_out_unusable, withhold_gaps
@@ -96,9 +95,7 @@ class Study:
         """Each scan's site, scanner, categories of the covariates and value of `hold_out`, as one text."""
         held = [column_of(self.cohort, settings.hold_out, "hold_out")] if settings.hold_out else []
         rows = [
-            describe(
-                scan, self.covariates.of(scan) | {name: (scan.cell(name) or "").casefold() for name in held}
-            )
+            describe(scan, {**self.covariates.of(scan), **{n: (scan.cell(n) or "").casefold() for n in held}})
             for scan in self.cohort.scans
         ]
         return strata_of(rows, self.target.column)[1]

@@ -51,7 +51,7 @@ def adjusted_score(
         strata = numbered([tuple(v for v in row.values() if isinstance(v, str)) for row in covariates])
         shown = [target.classes.index(target.positive)] if target.positive else range(target.outputs)
         each = [_aucs(outputs[:, k], truth == k, wanted, basis, strata, blocks) for k in shown]
-        value, interval = _auc_interval([own for own in each if own], units, added)
+        value, interval = _auc_interval(list(filter(None, each)), units, added)
     else:
         value, interval = _partial_r2(outputs[:, 0], wanted[:, 0], basis, blocks, units, added)
     return {name: value, "interval": interval}
@@ -81,10 +81,10 @@ def _basis(regressors: np.ndarray, fold: np.ndarray, outputs: np.ndarray, wanted
     One fit for all folds would leave just that in the predictions, and so score below chance.
     """
     count, bases = len(fold), [span(np.ones(len(fold)), regressors)]
-    own = [span(np.ones(count)[fold == k], regressors[fold == k]) for k in range(fold.max() + 1)]
-    if len(own) > 1 and sum(part.shape[1] for part in own) <= 2 * count / 3:
-        bases.append(np.zeros((count, sum(part.shape[1] for part in own))))
-        for k, (part, end) in enumerate(zip(own, np.cumsum([p.shape[1] for p in own]), strict=True)):
+    parts = [span(np.ones(count)[fold == k], regressors[fold == k]) for k in range(fold.max() + 1)]
+    if len(parts) > 1 and sum(part.shape[1] for part in parts) <= 2 * count / 3:
+        bases.append(np.zeros((count, sum(part.shape[1] for part in parts))))
+        for k, (part, end) in enumerate(zip(parts, np.cumsum([p.shape[1] for p in parts]), strict=True)):
             bases[1][fold == k, end - part.shape[1] : end] = part
 
     def generalised_error(basis: np.ndarray) -> float:
@@ -125,9 +125,9 @@ def _aucs(
     if np.sum(hits * (counts - hits) / counts) < overlap / 2:
         strata = np.zeros_like(strata)
     wins, pairs = np.zeros((2, len(kept)))
-    for own in (strata == stratum for stratum in range(strata.max() + 1)):
-        there, positive = kept[:, own], kept[:, own] & cases[own]
-        ranks = rankdata(np.where(there, rest[:, own], np.inf), axis=1)
+    for here in (strata == stratum for stratum in range(strata.max() + 1)):
+        there, positive = kept[:, here], kept[:, here] & cases[here]
+        ranks = rankdata(np.where(there, rest[:, here], np.inf), axis=1)
         count, found = there.sum(1), positive.sum(1)
         # Van Elteren's weights, which treat the classes alike.
         wins += ((ranks * positive).sum(1) - found * (found + 1) / 2) / (count + 1)
@@ -140,10 +140,8 @@ def _auc_interval(
 ) -> tuple[Any, Any]:
     if not each:
         return None, None
-    rows, size = (
-        np.mean([own[0] for own in each], 0),
-        np.mean([own[1] for own in each]) * effective_groups(units),
-    )
+    rows = np.mean([aucs for aucs, _ in each], 0)
+    size = np.mean([worth for _, worth in each]) * effective_groups(units)
     moves = influences(rows[1:])
     return float(rows[0]), share_interval("auc", float(rows[0]), moves @ moves, max(float(size), 2), added)
 

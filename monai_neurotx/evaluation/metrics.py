@@ -19,16 +19,16 @@ def _below(values: np.ndarray, among: np.ndarray, weights: np.ndarray) -> np.nda
 class Jackknife(NamedTuple):
     """All scans, and then all but each group. Each method gives a row for each of these samples.
 
-    `groups` numbers each scan's from 0, and there are at least `count`. `weights` say how much a scan counts.
+    `groups` numbers each scan's from 0, and there are at least `fewest`. `weights` are the scans'.
     """
 
     groups: np.ndarray
     weights: np.ndarray | float = 1.0
-    count: int = 0
+    fewest: int = 0
 
     def _without(self, values: np.ndarray) -> np.ndarray:
         weighted = values * self.weights
-        return weighted.sum() - np.append(0, np.bincount(self.groups, weighted, self.count))
+        return weighted.sum() - np.append(0, np.bincount(self.groups, weighted, self.fewest))
 
     def totals(self, values: np.ndarray) -> np.ndarray:
         """The sums of `(scans, columns)` values."""
@@ -131,7 +131,7 @@ def within_sites(
     sums, weights = np.zeros((2, len(names), groups.max() + 2))
     for site in np.unique(sites):
         here = sites == site
-        samples = Jackknife(groups[here], count=groups.max() + 1)
+        samples = Jackknife(groups[here], fewest=groups.max() + 1)
         sizes = samples.totals(np.ones((here.sum(), 1)))
         variation = samples.totals(wanted[here] ** 2) - samples.totals(wanted[here]) ** 2 / sizes.clip(min=1)
         figures = sampled_metrics(target, truth[here], scores[here], samples)
