@@ -23,6 +23,12 @@ def _recipe(run: Run) -> dict[str, Any]:
     return usual | run.train_config.get("preset", {}).get("recipe", {})
 
 
+def searches_in(trained: Mapping[str, Any]) -> dict[str, Any]:
+    """The searches for settings in a `metrics.json`, by fold. A single run's is under the name ""."""
+    tuning = trained.get("tuning") or {}
+    return {"": tuning} if isinstance(tuning.get("trials"), int) else tuning
+
+
 def is_augmented(run: Run) -> bool:
     """`augment` only allows what the recipe has, which may be nothing."""
     if run.record.inputs:

@@ -12,7 +12,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import monai_neurotx as ntx
-from monai_neurotx.data.demo import write_synthetic_series
+from monai_neurotx.data.demo import write_synthetic_inputs, write_synthetic_series
 from monai_neurotx.reporting import inference_report
 from monai_neurotx.reporting.headline import headline
 
@@ -123,3 +123,13 @@ def test_an_export_names_no_licence_and_is_to_be_uploaded_privately(study, tmp_p
     assert not any(
         "Apache" in path.read_text() for path in [*tmp_path.rglob("*.md"), *tmp_path.rglob("*.json")]
     )
+
+
+def test_the_search_of_each_of_several_inputs_is_described(tmp_path):
+    write_synthetic_inputs(tmp_path, count=40, size=16, regions=12)
+    given = {"dataset_dir": tmp_path, "target": "group", "inputs": "rest=*_timeseries.*", "folds": 2}
+    search = {"model": "rest=mhatc_plus", "epochs": 1, "tune": "learning_rate=0.001,0.01"}
+    run = ntx.crossval("multimodal", **given, **search, output_dir=tmp_path / "out")
+    text = read(run, "methods.md")
+    assert "(learning_rate) were searched with Optuna" in text and "Each fold used its own best." in text
+    assert "Akiba T" in text and "optuna " in text and "learning rate 0." not in text

@@ -6,7 +6,8 @@ from monai_neurotx.data.study.cohort import Scan
 from monai_neurotx.data.study.visits import scans_of
 from monai_neurotx.members.description import PENALTY
 from monai_neurotx.modalities.base import Modality
-from monai_neurotx.reporting.model_methods import describe_model
+from monai_neurotx.reporting.model_methods import describe_model, searches_in
+from monai_neurotx.reporting.wording import listed, shown_settings
 from monai_neurotx.runs.inputs import input_runs
 from monai_neurotx.runs.run import Run
 
@@ -18,8 +19,9 @@ def _modality(run: Run) -> Modality:
 
 
 def methods(run: Run, scans: Sequence[Scan]) -> list[str]:
-    runs, lines = input_runs(run), []
-    summary: dict[str, dict] = {"folds": {}} if run.record.settings.get("fold") is not None else {}
+    runs = input_runs(run)
+    lines = []
+    has_folds = run.record.settings.get("fold") is not None or bool(run.record.folds)
     unit = "participants" if len({scan.key for scan in scans}) == len(scans) else "sessions"
     for name in run.record.inputs or {}:
         count = sum(name in scan.inputs_used for scan in scans)
@@ -30,8 +32,21 @@ def methods(run: Run, scans: Sequence[Scan]) -> list[str]:
             continue
         modality = _modality(runs[name])
         lines += modality.methods(runs[name], scans_of(scans, name)) if count else []
+        search = next(iter(searches_in(runs[name].metrics).values()), None)
+        summary = {"folds": {}, "tuned": search["best"] if search else ()} if has_folds else {}
         model = describe_model(runs[name], summary, modality.elsewhere)
         lines += [line.replace("The model was", "Its model was", 1) for line in model]
+        if search:
+            chosen = (
+                "Each fold used its own best"
+                if has_folds
+                else f"The best was {shown_settings(search['best'])}"
+            )
+            searched = listed(key.removeprefix("network_def#") for key in search["best"])
+            lines.append(
+                f"Its settings ({searched}) were searched with Optuna (Akiba et al., 2019) in "
+                f"{search['trials']} trials inside the training part, without any test participant. {chosen}."
+            )
     return [line for line in lines if line != PENALTY] + ([PENALTY] if PENALTY in lines else [])
 
 

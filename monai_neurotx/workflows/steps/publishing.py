@@ -14,7 +14,7 @@ from monai_neurotx.reporting.charts import Charts
 from monai_neurotx.reporting.demographics import demographics, table_one
 from monai_neurotx.reporting.headline import headline
 from monai_neurotx.reporting.methods import write_methods
-from monai_neurotx.reporting.model_methods import describe_model, is_augmented
+from monai_neurotx.reporting.model_methods import describe_model, is_augmented, searches_in
 from monai_neurotx.reporting.report import draw_charts, write_report
 from monai_neurotx.runs import results
 from monai_neurotx.runs.run import Run
@@ -46,8 +46,7 @@ class Publication:
         """`trained` is the `metrics.json` that holds the learning curves."""
         run, charts = self.run, Charts(folder / "figures", summary)
         trainings = list(trained["folds"].values()) if "folds" in trained else [trained]
-        tuning = trained.get("tuning") or {}
-        searches = {"": tuning} if isinstance(tuning.get("trials"), int) else tuning  # one run's, or by fold
+        searches = searches_in(trained)
         # Figures and the files for a paper take longer than a linear model, and are made of all folds.
         is_fold = folder.parent.name == "folds" and run.record.settings.get("fold") is not None
         content: dict[str, Any] = {
@@ -60,10 +59,8 @@ class Publication:
         caption = None
         if not is_fold:
             draw_charts(charts, scores, trainings)
-            sums, agreement = (
-                saliency and saliency | content["local"].marked,
-                summary.get("map_agreement", {}),
-            )
+            sums = saliency and saliency | content["local"].marked
+            agreement = summary.get("map_agreement", {})
             caption = self.modality.draw_saliency(run, sums, charts.folder, agreement)
             self._write_for_paper(folder, summary | {"chosen_by": trainings[0].get("chosen_by")}, content)
         content |= {"is_fold": is_fold, "settings": self.settings, "augmented": is_augmented(run)}
