@@ -20,45 +20,30 @@ plugins:
               warnings: false  # arguments that belong together share one line
 nav:
   - Getting started: index.md
-  - How-to guides:
+  - Your data:
       - Prepare your cohort: cohort.md
+      - Preprocess and inspect T1w scans: preprocessing.md
+      - Study resting-state fMRI: fmri.md
+      - Combine scans and tables: multimodal.md
+      - Why was my study refused or changed?: checks.md
+  - Your study:
+      - Run a study: study.md
       - Estimate brain age: brain_age.md
-      - Run a cross-validated study: study.md
-      - Check for confounding: covariates.md
-      - Remove site effects with ComBat: harmonisation.md
-      - Combine several inputs: multimodal.md
-      - Use repeated scans: sessions.md
-      - Compare two models: comparing.md
-      - See what a model uses: saliency.md
-      - Write up a study: paper.md
-      - Use a model at another site: sites.md
-      - Train and apply a network: training.md
-      - Search for hyperparameters: tuning.md
-      - Get features for your own statistics: embedding.md
-      - Share a model: sharing.md
+      - Find where a brain differs: local.md
+      - Deal with age, sex, motion and site: confounding.md
+      - See what a model uses: maps.md
+      - Read the report, and write the paper: report.md
+      - How scores, intervals and p-values are made: statistics.md
+  - Your model:
+      - Choose a model: models.md
+      - Train, fine-tune and change a network: training.md
+      - Apply a model elsewhere, and share it: sites.md
       - Work from Python: python.md
-      - Change the network, loss or metrics: editing.md
-      - Run on a cluster: distributed.md
       - Label scans with MONAI Label: monai_label.md
-  - Explanations:
-      - Reading the report: report.md
-      - How a model is scored: validation.md
-      - Intervals and p-values: statistics.md
-      - What a map means: maps.md
-      - Models: models.md
-      - A T1w model for other scanners: robust.md
-      - T1w preprocessing: preprocessing.md
-      - Results: results.md
-      - Speed and scale: speed.md
-      - Architecture: architecture.md
+      - Speed, memory and clusters: speed.md
   - Reference:
-      - Glossary: glossary.md
-      - The command: command.md
+      - Results: results.md
       - Settings: settings.md
-      - Tables and folders: data.md
-      - Time series and BOLD images: series.md
-      - Quality control: quality.md
-      - Output files: runs.md
-      - Saliency outputs: map_files.md
-      - Formats and upgrading: upgrading.md
+      - Output files: outputs.md
       - API reference: api.md
+      - Architecture: architecture.md

@@ -55,7 +55,9 @@ def main() -> None:
     parser.add_argument("abide", type=Path)
     parser.add_argument("out", type=Path)
     parser.add_argument("--folds", type=int, default=10)
-    parser.add_argument("--only", nargs="+", choices=OURS + PLAIN, default=OURS + PLAIN)
+    parser.add_argument(
+        "--only", nargs="+", choices=OURS + PLAIN, default=("connectome_ridge", "correlation")
+    )
     args = parser.parse_args()
     abide, out = args.abide.resolve(), args.out.resolve()
     out.mkdir(parents=True)

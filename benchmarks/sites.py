@@ -1,9 +1,9 @@
-"""Other sites: noticing them, and adapting to them. The figures are in docs/results.md.
+"""Adapting without labels to each of ABIDE's sites, left out in turn. The figures are in docs/results.md.
 
-    python benchmarks/sites.py OUT [--ixi IXI --second DS000228] [--abide ABIDE]
+    python benchmarks/sites.py OUT ABIDE
 
-DS000228 holds heads and a participants.tsv with sex, age and image. The site effect on ABIDE is simulated.
-Finished work in OUT is kept, and its cross-validations are those of accuracy.py.
+The sites are taken as they are, and with a simulated site effect. Finished work in OUT is kept, and its
+cross-validation is that of accuracy.py.
 """
 
 import argparse
@@ -21,7 +21,7 @@ import monai_neurotx as ntx
 from monai_neurotx.api.outputs import TrainedRun
 from monai_neurotx.transforms import LoadTimeSeries, StandardizeRegions
 
-ADULT, LABELLED, DRAWS = 18, 10, 5
+ADULT, LABELLED = 18, 10
 RESCAN = "sub-pixar155"  # so like sub-pixar134 that evaluate takes the two for one person
 MIXING = 0.7  # the size of what each region receives from the others, beside its own signal
 
@@ -32,51 +32,6 @@ def once(job: Any, bundle: str, out: Path, **settings: Any) -> Any:
         with contextlib.redirect_stdout(sys.stderr):
             return job(bundle, output_dir=out, **settings)
     return TrainedRun(out)
-
-
-def second_site(out: Path, ixi: Path, second: Path) -> None:
-    table = pd.read_csv(second / "participants.tsv", sep="\t")
-    adults = table[table.age >= ADULT]
-    distinct = adults[adults.participant_id != RESCAN]
-    for model in ("minit_small", "minit_dino"):
-        home = {"dataset_dir": ixi, "model": model, "resume": True}
-        run = once(ntx.train, "minit", out / f"{model}_sex", **home, target="sex")
-        found = once(ntx.evaluate, "minit", out / f"{model}_sex_second", bundle_root=run, dataset_dir=second)
-        summary, grown = (
-            found.metrics,
-            found.predictions[found.predictions.participant_id.isin(adults.participant_id)],
-        )
-        parts = {
-            name: round(part["auc"], 3) for name, part in (summary["parts"] | summary["baselines"]).items()
-        }
-        print(f"{model}, sex: AUC {summary['test']['auc']:.3f} {np.round(summary['intervals']['auc'], 3)}")
-        print(f"  {parts}; adults alone {roc_auc_score(grown.label == 'M', grown.prob_M):.3f}")
-        print(f"  shift {summary['shift']}; {len(summary['unusual'])} unusual")
-
-        run = once(ntx.train, "minit", out / f"{model}_age", **home, target="age", task="regression")
-        errors, ridge_errors = [], []
-        for draw in range(DRAWS):
-            known = distinct.sample(LABELLED, random_state=draw)
-            site = {"dataset_dir": second, "participants": distinct.drop(known.index)}
-            adapted = once(
-                ntx.adapt,
-                "minit",
-                out / f"{model}_adapted_{draw}",
-                bundle_root=run,
-                dataset_dir=second,
-                participants=known,
-            )
-            before, after = (
-                once(ntx.evaluate, "minit", out / f"{model}_{name}_{draw}", bundle_root=root, **site).metrics
-                for name, root in (("before", run), ("after", adapted))
-            )
-            errors.append([before["test"]["mae"], after["test"]["mae"], after["baselines"]["median"]["mae"]])
-            ridge_errors.append([each["baselines"]["voxel_ridge"]["mae"] for each in (before, after)])
-        print(
-            f"  adults' age error before, after, and of the ten's median: {np.mean(errors, 0).round(2)}; "
-            f"voxel_ridge before and after: {np.mean(ridge_errors, 0).round(2)}",
-            flush=True,
-        )
 
 
 def write_site(folder: Path, scans: pd.DataFrame, mixing: float, seed: int) -> None:
@@ -124,13 +79,9 @@ def left_out_sites(out: Path, abide: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("out", type=Path)
-    for name in ("ixi", "second", "abide"):
-        parser.add_argument(f"--{name}", type=Path)
+    parser.add_argument("abide", type=Path)
     args = parser.parse_args()
-    if args.ixi and args.second:
-        second_site(args.out, args.ixi, args.second)
-    if args.abide:
-        left_out_sites(args.out, args.abide)
+    left_out_sites(args.out, args.abide)
 
 
 if __name__ == "__main__":

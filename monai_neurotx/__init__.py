@@ -23,7 +23,7 @@ from monai_neurotx.utils.errors import InputError
 if TYPE_CHECKING:
     from monai_neurotx.api.estimators import ScanClassifier, ScanRegressor
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "InputError",
     "ScanClassifier",

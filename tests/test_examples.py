@@ -38,59 +38,54 @@ NOT_RUN = {
     "pip install": "installs",
     "fetch_abide_pcp": "downloads ABIDE",
     "hf upload": "uploads",
-    "hf://": "needs a hub; test_hub.py has a mock one",
     "#SBATCH": "needs Slurm",
     "torchrun": "starts processes, as test_distributed.py does",
     "neurotx label": "serves until it is stopped, as in test_label_server.py",
     "URL": "needs that server",
-    "python benchmarks/": "takes minutes to hours, mostly on real data",
 }
 SIZE, REGIONS = 16, 12
 
 
 def examples():
-    """Each page with its language and text. A command that an earlier page has shown is left out."""
+    """Each page with its language and text. An example that an earlier page has shown is left out."""
     shown = set()
     for page in PAGES:
         for language, block in re.findall(r"```(\w*)\n(.*?)```", page.read_text(encoding="utf-8"), re.S):
             assert language in ("bash", "python", "json", "text"), f"A block in {page} needs its language."
-            if language == "python" or block.startswith("#!"):
-                yield page, language, block
-            elif language == "bash":
-                for line in block.replace("\\\n", "").splitlines():
-                    if (words := tuple(split(line))) and words not in shown:
-                        shown.add(words)
-                        yield page, language, line
+            if language not in ("bash", "python"):
+                continue
+            is_script = language == "python" or block.startswith("#!")
+            for text in [block] if is_script else block.replace("\\\n", "").splitlines():
+                words = tuple(split(text))
+                if words and words not in shown:
+                    shown.add(words)
+                    yield page, language, text
 
 
 def split(line):
     return shlex.split(re.sub(r"\s#\s.*", "", line))  # a # inside a word is part of an id
 
 
-def shrunk(bundle, job, given, backbone):
+def shrunk(bundle, job, given):
     """The settings that make this job small."""
     if job == "preprocess" and bundle == "minit":
-        return {"dataset_dir": "raw_head", "img_size": SIZE, "workers": 1}
+        return {"dataset_dir": "head.nii.gz", "img_size": SIZE, "workers": 1}
+    if job == "pretrain":
+        return {"epochs": 1, "network_def#num_layers": 1, "network_def#sampled_blocks": 2}
     if job not in ("train", "crossval"):
         return {}
-    small = {name: 2 for name in ("permutations", "trials", "repeats") if name in given}
-    if job == "crossval" and "hold_out" not in given:
-        small["folds"] = 2
-    model = given.get("model", "mhatc_plus")
+    small = {"folds": 2} if job == "crossval" else {}
+    if bundle == "minit":
+        return small | {"augment": False}  # no copies from simulated scanners
     if bundle == "multimodal":
-        if "T1w" in given.get("inputs", ""):
-            small["backbone"] = str(backbone)
-    elif PRESETS[model].recipe.epochs:
-        small["epochs"] = 1
-    if model == "minit_robust":
-        small |= {"backbone": str(backbone), "network_def#num_layers": 1, "network_def#copies": 1}
-    return small
+        return small | {"model": "t1=intensity_ridge"}
+    return small | ({"epochs": 1} if PRESETS[given["model"]].recipe.epochs else {})
 
 
 def people(folder):
     """The table of a synthetic cohort, with the columns that the manual's examples have."""
     table = pd.read_table(folder / "participants.tsv")
-    random = np.random.default_rng(0)
+    random = np.random.default_rng([len(table), *folder.name.encode()])  # or they would be the same people
     return table.assign(
         group=table.group.replace("planted", "patient"),
         DX_GROUP=np.where(table.group == "planted", 1, 2),
@@ -105,35 +100,39 @@ def save(table, path):
 
 def write_series(folder, count, seed, ending):
     """As text files that are named after their participants. Returns the table."""
-    write_synthetic_series(source := Path(f"source_{folder}"), count, REGIONS, seed=seed)
+    source = Path(f"source_{folder}")
+    write_synthetic_series(source, count, REGIONS, seed=seed)
     Path(folder).mkdir()
-    for row in (table := people(source)).itertuples():
+    table = people(source)
+    for row in table.itertuples():
         np.savetxt(f"{folder}/{row.participant_id}_{ending}", np.load(source / row.image), delimiter="\t")
     return table.drop(columns="image")
 
 
 def write_volumes():
-    """They are prepared already, so that only `preprocess` pays for a raw head."""
-    write_synthetic_volumes(folder := Path("my_scans"), count=24, size=SIZE)
-    save(people(folder).drop(columns="site"), folder / "participants.tsv")
-    Path("raw_head").mkdir()
-    load_mni152_template(resolution=2).to_filename("raw_head/sub-01_T1w.nii.gz")
+    """They are prepared already, so that few examples pay for a raw head."""
+    write_synthetic_volumes(Path("my_scans"), count=24, size=SIZE)
+    save(people(Path("my_scans")).drop(columns="site"), "my_scans/participants.tsv")
+    load_mni152_template(resolution=2).to_filename("head.nii.gz")
 
 
 def write_fmri():
     abide = write_series("abide", 32, 0, "rois_cc200.1D")
     names = {"participant_id": "FILE_ID", "site": "SITE_ID", "age": "AGE_AT_SCAN", "sex": "SEX"}
     abide = abide[[*names, "DX_GROUP"]].rename(columns=names).assign(SUB_ID=abide.index + 50001)
+    abide["func_mean_fd"] = np.random.default_rng(1).uniform(0.05, 0.3, len(abide)).round(3)
     abide.to_csv("abide/Phenotypic_V1_0b_preprocessed1.csv", index=False)
 
     clinic = write_series("clinic", 20, 1, "timeseries.tsv")
     for name, rows in {"participants": clinic, "ten": clinic[:10], "others": clinic[10:]}.items():
         save(rows, f"clinic/{name}.tsv")
 
-    random, grid = np.random.default_rng(0), template_grid(REGIONS)
+    random = np.random.default_rng(0)
+    grid = template_grid(REGIONS)
     slabs = np.indices((REGIONS,) * 3, dtype=np.int16)[0] + 1
     nib.Nifti1Image(slabs, grid).to_filename("atlas.nii.gz")
-    (func := Path("fmriprep/sub-01/func")).mkdir(parents=True)
+    func = Path("fmriprep/sub-01/func")
+    func.mkdir(parents=True)
     bold = nib.Nifti1Image(random.normal(100, 1, (*slabs.shape, 60)).astype(np.float32), grid)
     bold.to_filename(func / "sub-01_task-rest_space-MNI152NLin2009cAsym_desc-preproc_bold.nii.gz")
 
@@ -149,34 +148,36 @@ def write_study():
 
 
 @pytest.fixture
-def workplace(tmp_path, monkeypatch, dinov2):
-    """The folders that docs/index.md lists, with every job made small."""
+def workplace(tmp_path, monkeypatch):
+    """The folders that the examples name, with every job made small."""
 
     def open_config(bundle, job, given):
-        return request.open_config(bundle, job, given | shrunk(bundle, job, given, dinov2[1]))
+        return request.open_config(bundle, job, given | shrunk(bundle, job, given))
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(jobs, "open_config", open_config)
+    command.run(["bundles", "bundles"])  # which a clone has
     write_volumes()
     write_fmri()
     write_study()
-    # A run of this name stands in for the ready-made model, which needs a download and full-size scans.
-    write_synthetic_volumes(others := Path("other_scans"), count=12, size=SIZE, seed=1)
+    # A run of this name stands in for the ready-made model, which needs full-size scans.
+    others = Path("other_scans")
+    write_synthetic_volumes(others, count=12, size=SIZE, seed=1)
     ages = {"dataset_dir": others, "participants": people(others), "target": "age", "task": "regression"}
     ntx.train("minit", **ages, model="intensity_ridge", output_dir="brain_age")
 
 
-def run_monai(words, monkeypatch, backbone):
+def run_monai(words, monkeypatch):
     if words[0] == "run":
         given = {name.removeprefix("--"): value for name, value in zip(words[2::2], words[3::2], strict=True)}
         config = Path(given["config_file"])
-        for name, value in shrunk(config.parts[-3], config.stem, given, backbone).items():
+        for name, value in shrunk(config.parts[-3], config.stem, given).items():
             words += [f"--{name}", str(value)]
     monkeypatch.setattr(sys, "argv", ["monai.bundle", *words])
     runpy.run_module("monai.bundle", run_name="__main__")
 
 
-def test_every_example_runs(workplace, monkeypatch, dinov2):
+def test_every_example_runs(workplace, monkeypatch):
     variables = {page: {} for page in PAGES}
     for page, language, text in examples():
         if any(marker in text for marker in NOT_RUN):
@@ -189,7 +190,7 @@ def test_every_example_runs(workplace, monkeypatch, dinov2):
                 case ["neurotx", *words]:
                     command.run(words)
                 case ["python", "-m", "monai.bundle", *words]:
-                    run_monai(words, monkeypatch, dinov2[1])
+                    run_monai(words, monkeypatch)
                 case _:
                     raise ValueError("This test cannot run such a command. List it in NOT_RUN.")
             for name in re.findall(r"--(?:output_dir|filepath) (\S+)", text):

@@ -1,36 +1,42 @@
-"""The manual's table of settings, and its examples of extending, say what the code does."""
+"""The manual's tables of settings, and its examples of extending, say what the code does.
+
+Run as a script, this rewrites those tables. A new setting first needs a row under its topic, with its name.
+"""
 
 import json
 import re
 from pathlib import Path
 
 import monai_neurotx as ntx
-from monai_neurotx.utils.configs import shipped_bundles
-from monai_neurotx.utils.settings import SETTINGS, defaults, settings_in
+from monai_neurotx.utils.settings import SCANS, SETTINGS, defaults
 
 DOCS = Path(__file__).parents[1] / "docs"
-JOBS = ("preprocess", "train", "crossval", "evaluate", "inference", "embed", "saliency", "adapt", "export")
+ROW = re.compile(r"^\| `(\w+)` \|.*", re.MULTILINE)
 
 
 def row(name):
-    kind, meaning, _ = SETTINGS[name]
-    has = [
-        (job, bundle)
-        for job in JOBS
-        for bundle, folder in shipped_bundles().items()
-        if name in settings_in(json.loads((folder / "configs" / f"{job}.json").read_text()))
-    ]
-    jobs, bundles = (list(dict.fromkeys(column)) for column in zip(*has, strict=True))
-    where = {JOBS: "all", JOBS[:-1]: "all but export"}.get(tuple(jobs), ", ".join(jobs))
-    where += f" (`{bundles[0]}`)" * (len(bundles) == 1)
+    setting = SETTINGS[name]
+    where = ", ".join(setting.jobs)
+    if set(SCANS) <= set(setting.jobs):
+        where = "all" if "export" in setting.jobs else "all but export"
+    where += f" (`{setting.bundles[0]}`)" if len(setting.bundles) == 1 else ""
+    meaning = setting.meaning
+    if isinstance(setting.kind, tuple):
+        meaning += f" One of {', '.join(f'`{choice}`' for choice in setting.kind)}."
     default = json.dumps(defaults(name)[name]).strip('"')
-    choices = f" One of {', '.join(f'`{text}`' for text in kind)}." if isinstance(kind, tuple) else ""
-    return f"| `{name}` | {'' if default == 'null' else f'`{default}`'} | {where} | {meaning}{choices} |"
+    if default != "null":
+        meaning += f" Default: `{default}`."
+    return f"| `{name}` | {meaning} | {where} |".replace("*", r"\*")
+
+
+def with_current_rows(page):
+    return ROW.sub(lambda found: row(found[1]), page)
 
 
 def test_every_setting_stands_once_with_its_default_jobs_and_meaning():
-    found = re.findall(r"^\| `.*", (DOCS / "settings.md").read_text(encoding="utf-8"), re.MULTILINE)
-    assert found == [row(name) for name in SETTINGS]
+    page = (DOCS / "settings.md").read_text(encoding="utf-8")
+    assert sorted(ROW.findall(page)) == sorted(SETTINGS)
+    assert page == with_current_rows(page), "Run python tests/test_manual.py"
 
 
 def test_the_examples_of_extending_work(series_cohort, tmp_path):
@@ -49,3 +55,8 @@ def test_the_examples_of_extending_work(series_cohort, tmp_path):
     history = run.metrics["history"]
     assert history[-1]["train_loss"] < history[0]["train_loss"]
     assert names["baseline"].name == "strength_ridge"
+
+
+if __name__ == "__main__":
+    path = DOCS / "settings.md"
+    path.write_text(with_current_rows(path.read_text(encoding="utf-8")), encoding="utf-8")

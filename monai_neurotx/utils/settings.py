@@ -76,13 +76,15 @@ class Settings:
     )
     target: str | None = _setting(None, "The column to predict. Unset: DX_GROUP for ABIDE.", LEARNING)
     positive_class: str | None = _setting(
-        None, "Which of two classes is positive. Unset: the last in order; 1 for ABIDE.", LEARNING
+        None,
+        "Which of two classes is positive. Unset: the one that is not the controls, or else the last.",
+        LEARNING,
     )
     classes: str | None = _setting(
         None, "The classes in their order: low,medium,high. Other labels are refused.", LEARNING
     )
     task: Literal["classification", "regression"] = _setting(
-        "classification", "Whether the target is a class or a number.", LEARNING
+        "classification", "Whether the target is a class or a quantity.", LEARNING
     )
     shuffle_labels: bool = _setting(
         False, "Shuffle the labels between participants, as a check for leaks.", LEARNING
@@ -98,7 +100,7 @@ class Settings:
     )
     group_by: str | None = _setting(
         None,
-        "A column, such as the family, whose members share a split and count as one in statistics.",
+        "A column, such as the family, whose members share a split. none turns all grouping off.",
         (*LEARNING, "evaluate"),
     )
     covariates: tuple[str, ...] = _setting(
@@ -225,7 +227,7 @@ class Settings:
     bias_correction: bool = _setting(True, "Correct the bias field of raw scans with N4.", PREPARING, VOLUMES)
     atlas: Path | None = _setting(
         None,
-        "A label image: needed for BOLD images, for figures on a brain, and to rank regions.",
+        "A label image, or a name such as harvard_oxford, aal or schaefer_200. BOLD images need one.",
         SCANS,
         SERIES,
     )
