@@ -37,6 +37,7 @@ NOT_RUN = {
     "source .venv": "needs that installation",
     "pip install": "installs",
     "fetch_abide_pcp": "downloads ABIDE",
+    'create_network("minit_pretrained"': "needs the shipped weights",
     "hf upload": "uploads",
     "#SBATCH": "needs Slurm",
     "torchrun": "starts processes, as test_distributed.py does",
@@ -76,7 +77,7 @@ def shrunk(bundle, job, given):
         return {}
     small = {"folds": 2} if job == "crossval" else {}
     if bundle == "minit":
-        return small | {"augment": False}  # no copies from simulated scanners
+        return small | {"model": "intensity_ridge"}
     if bundle == "multimodal":
         return small | {"model": "t1=intensity_ridge"}
     return small | ({"epochs": 1} if PRESETS[given["model"]].recipe.epochs else {})
