@@ -21,8 +21,6 @@ import monai_neurotx as ntx
 from monai_neurotx.api.outputs import TrainedRun
 from monai_neurotx.transforms import LoadTimeSeries, StandardizeRegions
 
-ADULT, LABELLED = 18, 10
-RESCAN = "sub-pixar155"  # so like sub-pixar134 that evaluate takes the two for one person
 MIXING = 0.7  # the size of what each region receives from the others, beside its own signal
 
 
