@@ -33,7 +33,7 @@ def methods(run: Run, scans: Sequence[Scan]) -> list[str]:
         modality = _modality(runs[name])
         lines += modality.methods(runs[name], scans_of(scans, name)) if count else []
         search = next(iter(searches_in(runs[name].metrics).values()), None)
-        summary = {"folds": {}, "tuned": search["best"] if search else ()} if has_folds else {}
+        summary: dict = {"folds": {}, "tuned": search["best"] if search else ()} if has_folds else {}
         model = describe_model(runs[name], summary, modality.elsewhere)
         lines += [line.replace("The model was", "Its model was", 1) for line in model]
         if search:
