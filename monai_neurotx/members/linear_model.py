@@ -32,7 +32,7 @@ class RidgeNetwork(Network):
     def forward(self, subjects: Subjects) -> Tensor:
         """From the view, which a study keeps in memory for all of its folds."""
         if self.harmonised:
-            return super().forward(subjects)
+            return self.harmonised[0](subjects)
         return self.network.head(subjects.view(FixedFeatures(self.network)))
 
     def describe(self, fitting: Fitting) -> list[str]:
