@@ -1,5 +1,6 @@
 """The job behind `inference.json`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -53,7 +54,9 @@ def write_predictions(config: Config, cohort: AppliedCohort, folder: Path, repor
         for line in [*notes, *warnings]:
             say(line)
         if report:
-            local = applied_local(run, cohort.opened.cohort, scores, folder, found)
+            local = applied_local(
+                run, replace(cohort.opened.cohort, scans=list(subjects.scans)), scores, folder, found
+            )
             _write_report(cohort, scores, subjects, warnings, notes, folder, local)
 
     on_main(write)

@@ -1,5 +1,6 @@
 """With the default settings, a job mends, refuses or withholds what would make its result wrong."""
 
+import nibabel as nib
 import numpy as np
 import pandas as pd
 import pytest
@@ -180,3 +181,15 @@ def test_a_participant_with_one_broken_input_is_scored_from_the_other(tmp_path):
     used = run.predictions.set_index("participant_id").inputs_used
     assert used.pop("p003") == "sizes" and set(used) == {"rest,sizes"}
     assert run.metrics["shuffled_within"] == ["available inputs"]
+
+
+def test_brain_age_knows_its_own_head_and_gives_none_to_one_that_is_upside_down(real_data, tmp_path):
+    head = nib.as_closest_canonical(nib.load(real_data / "ds002748" / "t1" / "sub-01_T1w.nii.gz"))
+    voxels = head.get_fdata(dtype="f4")
+    (tmp_path / "data").mkdir()
+    for name, volume in {"a": voxels[:, :, ::-1], "b": voxels}.items():
+        nib.save(nib.Nifti1Image(volume, head.affine), tmp_path / "data" / f"sub-{name}_T1w.nii")
+    settings = {"dataset_dir": tmp_path / "data", "output_dir": tmp_path / "out", "workers": 1}
+    table = ntx.inference("minit", bundle_root="brain_age", **settings).predictions
+    assert table.prediction.notna().tolist() == table.withheld.isna().tolist() == [False, True]
+    assert table.seen[1]
