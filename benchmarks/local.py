@@ -132,7 +132,7 @@ def main() -> None:
     report({name: measure(args.prepared / name, places) for name in COHORTS})
     studies(args.abide)
     age = {"target": "age", "task": "regression", "dataset_dir": args.prepared / "ixi"}
-    for model in ("intensity_ridge", "minit_pretrained"):
+    for model in ("intensity_ridge", "anatomy_ridge"):
         time_share(ntx.crossval, "minit", model=model, **age)
     time_share(ntx.inference, "minit", bundle_root="brain_age", dataset_dir=args.prepared / "oasis")
     for model in ("connectome_ridge", "mhatc_plus"):

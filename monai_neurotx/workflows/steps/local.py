@@ -180,7 +180,7 @@ class Local:
             for each in found:
                 places, scan = each["places"], each["scan"]
                 columns = {"place": places.names} | dict(zip("xyz", places.centres.T, strict=True))
-                marked = np.where(each["scored"], each["marks"] != 0, None)  # type: ignore[call-overload]
+                marked = np.where(each["scored"], np.where(each["marks"], "true", "false"), "n/a")
                 columns |= {"tissue": each["tissue"], "z_score": each["z_scores"], "marked": marked}
                 age = {"age": round(each["age"], 2), "age_source": each["age_source"]}
                 ids = {"participant_id": scan.participant, "session_id": scan.session_id}
