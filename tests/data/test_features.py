@@ -10,9 +10,9 @@ from monai_neurotx.bundle.features import as_trained, table_readers
 from monai_neurotx.data.phenotypes.features import FeatureTables
 from monai_neurotx.data.phenotypes.target import Target
 from monai_neurotx.data.study.cohort import Cohort, Scan
+from monai_neurotx.members.combinations import split_folds
 from monai_neurotx.members.features import TableRidge
 from monai_neurotx.runs import upgrading
-from monai_neurotx.utils.arrays import split_folds
 from monai_neurotx.utils.errors import InputError
 from monai_neurotx.views.subjects import Subjects
 
