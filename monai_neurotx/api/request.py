@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 PathLike = str | os.PathLike[str]
 TABLES = ("participants", "splits")
+HIDDEN_FROM_MONAI: list[str] = []  # optional libraries; only our own command names any
 
 
 def config_file(bundle: PathLike, job: str) -> Path:
@@ -32,6 +33,16 @@ def config_file(bundle: PathLike, job: str) -> Path:
             "apply a run, give its bundle's name, and the run as bundle_root."
         )
     return path
+
+
+def _import_monai() -> None:
+    """It imports every optional library that it finds, which takes longer than preparing a scan."""
+    hidden: dict[str, Any] = {name: None for name in HIDDEN_FROM_MONAI if name not in sys.modules}
+    sys.modules.update(hidden)
+    import monai  # noqa: F401
+
+    for name in hidden:
+        del sys.modules[name]
 
 
 def open_config(bundle: PathLike, job: str, given: Mapping[str, Any], tested: bool = True) -> "Config":
@@ -61,6 +72,7 @@ def open_config(bundle: PathLike, job: str, given: Mapping[str, Any], tested: bo
     for name in (name for name in TABLES if _is_frame(settings.get(name))):
         settings[name] = _save_frame(name, settings)
 
+    _import_monai()
     from monai_neurotx.bundle.config import Config
 
     root = path.parents[1].absolute()

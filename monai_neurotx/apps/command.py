@@ -14,7 +14,7 @@ from typing import Any
 from monai_neurotx import __version__
 from monai_neurotx.api.comparing import compare
 from monai_neurotx.api.jobs import JOBS
-from monai_neurotx.api.request import config_file
+from monai_neurotx.api.request import HIDDEN_FROM_MONAI, config_file
 from monai_neurotx.apps.arguments import Parser
 from monai_neurotx.apps.suggestions import unknown_command
 from monai_neurotx.utils.configs import shipped_bundles
@@ -46,6 +46,8 @@ def main() -> None:
     stop_plainly()
     # Importing MONAI makes millions of objects and no garbage, which Python would keep looking for.
     gc.set_threshold(100_000)
+    if sys.argv[1:2] == ["inference"]:  # MONAI needs these only for text, plots, k-space and tuning.
+        HIDDEN_FROM_MONAI.extend(["transformers", "matplotlib", "h5py", "optuna"])
     run(sys.argv[1:])
     gc.freeze()
 
