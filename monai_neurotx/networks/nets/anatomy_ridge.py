@@ -90,7 +90,7 @@ class AnatomyRidge(nn.Module):
     cells: Tensor
 
     def __init__(
-        self, in_channels: int = 1, img_size: Size = 64, num_classes: int = 2, copies: int = 2
+        self, in_channels: int = 1, img_size: Size = 64, num_classes: int = 2, copies: int = 4
     ) -> None:
         super().__init__()
         self.copies = check_copies(copies)
