@@ -8,7 +8,7 @@ import nibabel as nib
 import numpy as np
 from nibabel.affines import from_matvec
 
-from monai_neurotx.transforms._grids import bounding_box, resample
+from monai_neurotx.transforms._grids import resample
 
 TEMPLATE_FILE = "datasets/data/mni_icbm152_t1_tal_nlin_sym_09a_converted.nii.gz"
 BRAIN_THRESHOLD = 0.2
@@ -36,12 +36,10 @@ def load_template(size: int = 64) -> tuple[np.ndarray, np.ndarray]:
 def _on_grid(size: int) -> tuple[np.ndarray, np.ndarray]:
     # The file of `nilearn.datasets.load_mni152_template`. Importing that takes as long as preparing a scan.
     image = nib.Nifti1Image.load(Path(find_spec("nilearn").origin).parent / TEMPLATE_FILE)  # type: ignore[union-attr,arg-type]
-    whole = np.asarray(image.dataobj)
-    box, affine = bounding_box(whole, image.affine, margin=8)
-    voxels = np.ascontiguousarray(whole[box], np.float32)
+    voxels = np.ascontiguousarray(image.get_fdata(dtype=np.float32))
     voxels /= voxels.max()
     template, mask = (
-        resample(volume, affine, (size,) * 3, template_grid(size))
+        resample(volume, image.affine, (size,) * 3, template_grid(size))
         for volume in (voxels, voxels > BRAIN_THRESHOLD)
     )
     return template, mask > 0.5
