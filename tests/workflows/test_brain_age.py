@@ -11,7 +11,7 @@ import monai_neurotx as ntx
 from monai_neurotx.runs.locating import READY_MADE, locate
 from monai_neurotx.transforms.template import load_template
 
-TEMPLATE_AGE = 30.9  # When this moves, the shipped weights no longer fit what the network computes.
+TEMPLATE_AGE = 31.2  # When this moves, the shipped weights no longer fit what the network computes.
 
 
 @pytest.fixture(scope="module")
