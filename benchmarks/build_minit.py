@@ -3,7 +3,7 @@
     python benchmarks/build_minit.py OUT PREPARED [--cache_dir DIR] [--ship]
 
 PREPARED holds the folders ixi, ixi_guys, ds000228 and ds002748, each from `neurotx preprocess minit`.
-The first stage, OUT/without_ixi, leaves out ixi, so that pretrained.py can measure it on unseen people.
+The first stage, OUT/without_ixi, leaves out ixi and ds000228, so that pretrained.py has unseen people.
 The second, OUT/all, goes on from there with all four. Run it again to resume after an interruption.
 """
 
@@ -16,10 +16,9 @@ from common import command, timed
 
 from monai_neurotx.networks.nets.minit_pretrained import SHIPPED_WEIGHTS
 
-OTHERS = ("ixi_guys", "ds000228", "ds002748")
 STAGES = {
-    "without_ixi": (OTHERS, {"epochs": 9}),
-    "all": (("ixi", *OTHERS), {"epochs": 8, "learning_rate": 0.006, "seed": 1}),
+    "without_ixi": (("ixi_guys", "ds002748"), {"epochs": 10}),
+    "all": (("ixi", "ixi_guys", "ds000228", "ds002748"), {"epochs": 9, "learning_rate": 0.007, "seed": 1}),
 }
 
 
@@ -28,7 +27,7 @@ def write_table(path: Path, prepared: Path, cohorts: tuple[str, ...]) -> None:
     tables = []
     for cohort in cohorts:
         table = pd.read_csv(prepared / cohort / "participants.tsv", sep="\t")
-        tables.append(table[["participant_id"]].assign(image=f"{cohort}/" + table.image))
+        tables.append(table[["participant_id"]].assign(image=f"{prepared.absolute() / cohort}/" + table.image))
     pd.concat(tables).to_csv(path, sep="\t", index=False)
 
 

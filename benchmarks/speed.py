@@ -1,10 +1,13 @@
-"""Time the `minit` preset beside two library transformers of the same shape.
+"""Time `minit`, `minit_pretrained` and its pretraining beside two library transformers of the same shape.
 
     python benchmarks/speed.py --threads 2
     python benchmarks/speed.py --sections inference onnx
 
 The contenders of a section take turns, so that a busy moment slows them all. Times are medians, in
 seconds a volume, and each speed-up is against the faster baseline of the same section.
+
+In the last two kinds of section, only the transformer's layers are the libraries'. A step of pretraining
+reads half of the blocks, so it is timed both with all of them, as the baselines are, and with that half.
 """
 
 import argparse
@@ -15,14 +18,16 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 from einops import rearrange
 from monai.networks.nets import ViT
 from torch import Tensor, nn
 
+from monai_neurotx.engines import MapPredictor
 from monai_neurotx.engines.step import has_fast_half_precision
-from monai_neurotx.networks import create_network
+from monai_neurotx.networks import PretrainedMINiT, create_network
 from monai_neurotx.networks.export import OnnxNetwork, export_onnx, quantize
 
 LAYERS, HEADS, HIDDEN, MLP, DROPOUT, BLOCKS = 6, 8, 256, 309, 0.07, 64
@@ -75,6 +80,33 @@ class TorchBaseline(nn.Module):
 
 BASELINES = {"MONAI ViT": MonaiBaseline, "TransformerEncoder": TorchBaseline}
 
+
+class LibraryLayers(nn.Module):
+    """In the place of the pretrained network's encoder. An MLP of 288 has the weights of its gated one."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        if name == "MONAI ViT":
+            self.layers: nn.Module = nn.Sequential(*ViT(1, 16, 4, 128, 288, 3, 4).blocks)
+        else:
+            layer = nn.TransformerEncoderLayer(128, 4, 288, 0, "gelu", batch_first=True, norm_first=True)
+            self.layers = nn.TransformerEncoder(layer, 3, enable_nested_tensor=False)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return self.layers(tokens)[:, 1:].flatten(1)
+
+
+def pretrained_networks(training: bool) -> dict[str, nn.Module]:
+    networks: dict[str, Any] = {}
+    for name in (*BASELINES, "ours"):
+        for label, blocks in ((name, 64), (f"{name}, half of the blocks", 32))[: 1 + training]:
+            networks[label] = MapPredictor(sampled_blocks=blocks) if training else PretrainedMINiT(weights=None)
+            if name in BASELINES:
+                networks[label].blocks.encoder = LibraryLayers(name)
+                networks[label].blocks._in_chunks = lambda images: False
+    return networks
+
+
 # name: (device, training, precision)
 SECTIONS = {
     "inference": ("cpu", False, torch.float32),
@@ -82,6 +114,9 @@ SECTIONS = {
     "onnx": ("cpu", False, torch.float32),
     "bfloat16-inference": ("cpu", False, torch.bfloat16),
     "bfloat16-training": ("cpu", True, torch.bfloat16),
+    "pretrained-inference": ("cpu", False, torch.float32),
+    "pretraining": ("cpu", True, torch.float32),
+    "pretraining-bfloat16": ("cpu", True, torch.bfloat16),
     "cuda-inference": ("cuda", False, torch.float32),
     "cuda-training": ("cuda", True, torch.float32),
     "cuda-bfloat16-training": ("cuda", True, torch.bfloat16),
@@ -94,7 +129,7 @@ def step(network: nn.Module, images: Tensor, training: bool, precision: torch.dt
             logits = network(images)
         if training:
             network.zero_grad()
-            logits.float().square().mean().backward()
+            logits.float().nan_to_num().square().mean().backward()
     if images.is_cuda:
         torch.cuda.synchronize()
 
@@ -123,9 +158,12 @@ def medians(
 def run_section(section: str, batch_size: int, repeats: int, clock: Callable[[], float]) -> None:
     device, training, precision = SECTIONS[section]
     images = torch.randn(batch_size, 1, 64, 64, 64, device=device)
-    networks = {name: baseline() for name, baseline in BASELINES.items()}
-    ours = create_network("minit")
-    networks |= onnx_networks(ours, images) if section == "onnx" else {"minit": ours}
+    if section.startswith("pretrain"):
+        networks = pretrained_networks(training)
+    else:
+        networks = {name: baseline() for name, baseline in BASELINES.items()}
+        ours = create_network("minit")
+        networks |= onnx_networks(ours, images) if section == "onnx" else {"minit": ours}
     steps: dict[str, Callable[[], None]] = {
         name: partial(step, network.to(device).train(training), images, training, precision)
         for name, network in networks.items()

@@ -64,6 +64,11 @@ def test_the_plain_loop_trains_and_gives_embeddings(execute):
     assert found["features"].ndim == 2
 
 
+def test_the_pretrained_tutorial_tells_the_groups_apart_and_fine_tunes(execute):
+    found = execute("8_pretrained_minit")
+    assert found["readout_accuracy"] == 1 and np.isfinite(found["loss"].item())
+
+
 def test_the_fine_tuning_tutorial_compares_validation_scores(execute):
     found = execute("4_fine_tuning")
     assert 0 < found["validation"]["everything"]["mae"] != found["validation"]["head"]["mae"]
