@@ -60,8 +60,12 @@ class Checkpoints:
         lr_scheduler: LRScheduler,
         seed: int,
     ) -> None:
-        self.folder, self._evaluator, self.score, self.seed = Path(folder), evaluator, score, seed
-        self.step, self.network = step, step.network
+        self.folder = Path(folder)
+        self._evaluator = evaluator
+        self.score = score
+        self.seed = seed
+        self.step = step
+        self.network = step.network
         self.parts: dict[str, Any] = {
             "network": step.network,
             "optimizer": lr_scheduler.optimizer,
@@ -127,8 +131,10 @@ class Checkpoints:
             if saved[name]:  # the scaler has no state unless float16 is in use
                 part.load_state_dict(saved[name])
         for stopper, (counter, best) in zip(self._stoppers, saved.get("patience", ()), strict=False):
-            stopper.counter, stopper.best_score = counter, best
-        self.best, self.history = saved["best"], saved["history"]
+            stopper.counter = counter
+            stopper.best_score = best
+        self.best = saved["best"]
+        self.history = saved["history"]
         self.stopped_early = saved.get("stopped_early", False)
         engine.state.epoch = saved["epoch"]
         engine.state.iteration = saved["epoch"] * (engine.state.epoch_length or 0)

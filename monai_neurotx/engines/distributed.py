@@ -49,7 +49,8 @@ def join(device: str | None) -> torch.device:
 def _local_rank() -> int:
     """Where Slurm starts the processes without torchrun, Ignite sets LOCAL_RANK only as they join."""
     by_slurm = "SLURM_JOB_ID" in os.environ and not os.environ.keys() >= _TORCHRUN_VARIABLES
-    if (rank := os.environ.get("SLURM_LOCALID" if by_slurm else "LOCAL_RANK")) is None:
+    rank = os.environ.get("SLURM_LOCALID" if by_slurm else "LOCAL_RANK")
+    if rank is None:
         raise InputError(
             "WORLD_SIZE is set, but LOCAL_RANK is not. Start the processes with torchrun or srun."
         )
@@ -139,7 +140,9 @@ def _store() -> Any:
 def _apart() -> Iterator[None]:
     """Each process is alone inside, as MONAI and Ignite see it too, and waits for the others at the end."""
     global _parted
-    backend, rank, size = dist.get_backend(), dist.get_rank(), dist.get_world_size()
+    backend = dist.get_backend()
+    rank = dist.get_rank()
+    size = dist.get_world_size()
     store = dist.PrefixStore(f"neurotx-{next(_meetings)}", _store())
     others: Any = dist.ProcessGroupGloo(dist.PrefixStore("waiting", store), rank, size, _PATIENCE)
     variables = {name: os.environ[name] for name in _TORCHRUN_VARIABLES}
@@ -174,13 +177,15 @@ def for_my_share(
     items: list[T], work: Callable[[list[T]], Any], inside: AbstractContextManager | None = None
 ) -> None:
     """Do `work` on this process's items. Every process gets the first `InputError` that any of them met."""
-    mine, errors = shard(items), []
+    mine = shard(items)
+    errors = []
     with inside or nullcontext():
         try:
             work(mine)
         except InputError as error:
             errors.append(error)
-    if errors := gather(errors):
+    errors = gather(errors)
+    if errors:
         errors[0].echo = not is_main()
         raise errors[0]
 

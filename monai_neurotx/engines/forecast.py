@@ -13,7 +13,8 @@ from monai_neurotx.engines.memory import training_remedy
 from monai_neurotx.engines.step import TrainingStep
 
 # It speaks after this many steps or seconds. The first step is not timed, since it warms up and compiles.
-STEPS, SECONDS = 5, 30
+STEPS = 5
+SECONDS = 30
 MANY_HOURS = 3
 SCORING_SHARE = 1 / 3  # of a training step's work, since the backward pass is twice the forward
 NEARLY_FULL = 0.8
@@ -21,7 +22,8 @@ NEARLY_FULL = 0.8
 
 def spoken(seconds: float) -> str:
     for unit, size, least in (("days", 86400, 2), ("hours", 3600, 1.5), ("minutes", 60, 1.5)):
-        if (count := seconds / size) >= least:
+        count = seconds / size
+        if count >= least:
             return f"{count:.{int(count < 10)}f} {unit}"
     return f"{max(seconds, 1):.0f} s"
 
@@ -52,7 +54,10 @@ class Forecast:
     def __init__(
         self, step: TrainingStep, validated: float, folds: int, permutations: int, faster: str | None
     ) -> None:
-        self.validated, self.folds, self.permutations, self.faster = validated, folds, permutations, faster
+        self.validated = validated
+        self.folds = folds
+        self.permutations = permutations
+        self.faster = faster
         self.step = step
         self._steps: list[float] = []
         self._said = False
@@ -78,9 +83,11 @@ class Forecast:
             say(self._memory())
 
     def _time(self, engine: Engine, seconds: float) -> str:
-        epochs, length = engine.state.max_epochs or 1, engine.state.epoch_length or 1
+        epochs = engine.state.max_epochs or 1
+        length = engine.state.epoch_length or 1
         each = seconds * (1 + SCORING_SHARE * self.validated)
-        left, whole = each * (epochs * length - engine.state.iteration), each * epochs * length * self.folds
+        left = each * (epochs * length - engine.state.iteration)
+        whole = each * epochs * length * self.folds
         text = f"Expected time: about {spoken(left)} until the end of epoch {epochs}"
         if self.folds > 1:
             text += f", and {spoken(whole)} for all {self.folds} folds"

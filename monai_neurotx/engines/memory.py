@@ -38,7 +38,9 @@ class OutOfMemory(InputError):
 
 def training_remedy(step: TrainingStep) -> str:
     """What would make this step need less."""
-    parts, batch, ways = step.accumulation, step.batch_size, []
+    parts = step.accumulation
+    batch = step.batch_size
+    ways = []
     if parts < batch:
         ways.append(f"--accumulation {min(2 * parts, batch)}")
     if any(getattr(module, "checkpointing", True) is False for module in step.network.modules()):
@@ -63,7 +65,8 @@ def _shortage(error: BaseException | None) -> str | None:
 
 
 def _asked(text: str) -> str:
-    if not (found := _ALLOCATION.search(text)):
+    found = _ALLOCATION.search(text)
+    if not found:
         return ""
     size = f"{float(found[1]) / 2**20:,.0f} MiB" if found[2] == "bytes" else f"{found[1]} {found[2]}"
     return f", at a request for {size}"
@@ -85,7 +88,8 @@ def explaining_memory(remedy: str, *engines: Engine) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            if (cause := _shortage(error)) is None:
+            cause = _shortage(error)
+            if cause is None:
                 raise
             # Without its frames, which hold the tensors: a notebook keeps its last error.
             traceback.clear_frames(error.__traceback__)

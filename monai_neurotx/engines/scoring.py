@@ -32,14 +32,15 @@ def predict(
 
     They are taken before any postprocessing. `then` gets them before the evaluator's handlers are called.
     """
-    batches, outputs = evaluator.state.epoch_length, []
+    batches = evaluator.state.epoch_length
+    outputs = []
     found: list[tuple[int, Any]] = []
     if evaluator.state.key_metric_name and not all(gather([batches])):
         raise InputError("The evaluator's metrics need a scan for every process. Use fewer processes.")
 
     def collect(engine: SupervisedEvaluator) -> None:
-        own = engine.state.output["pred"].float().tolist()
-        found.extend(zip(engine.state.batch["index"].tolist(), own, strict=True))
+        rows = engine.state.output["pred"].float().tolist()
+        found.extend(zip(engine.state.batch["index"].tolist(), rows, strict=True))
         bar.update()
 
     def finish() -> None:

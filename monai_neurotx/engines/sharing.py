@@ -19,16 +19,17 @@ class _Request(NamedTuple):
     def fulfil(self) -> list[Any]:
         """Every process's results. A process that meets bad input must still come to the gathering."""
         try:
-            own = self.task(shard(self.items))
+            results = self.task(shard(self.items))
         except InputError as error:
-            own = [error]
-        return gather(own)
+            results = [error]
+        return gather(results)
 
 
 def _share(task: Task, items: list[Any]) -> list[Any]:
     results = on_main(lambda: _Request(task, items)).fulfil()
-    if errors := [result for result in results if isinstance(result, InputError)]:
-        raise errors[0]
+    for result in results:
+        if isinstance(result, InputError):
+            raise result
     return results
 
 
@@ -45,6 +46,8 @@ def together(work: Callable[[], T]) -> T:
             SHARING.reset(token)
 
     # The first process passes here once. The others get each of its requests, and then its result.
-    while isinstance(outcome := on_main(lead), _Request):
+    while True:
+        outcome = on_main(lead)
+        if not isinstance(outcome, _Request):
+            return outcome
         outcome.fulfil()
-    return outcome

@@ -58,10 +58,12 @@ class TrainingStep:
         predictions: bool = False,
     ) -> None:
         self.device = next(network.parameters()).device
-        self.outputs, self.batch_size = outputs, batch_size
+        self.outputs = outputs
+        self.batch_size = batch_size
         entries = [augmentation] if callable(augmentation) else augmentation
         self.augmentation = [on_batches(entry) for entry in entries]
-        self.accumulation, self.predictions = accumulation, predictions
+        self.accumulation = accumulation
+        self.predictions = predictions
         self._loss: Loss | None = None
         self.amp = has_fast_half_precision(self.device) if amp is None else amp
         old_gpu = self.device.type == "cuda" and torch.cuda.get_device_capability(self.device)[0] < 8
@@ -117,7 +119,8 @@ class TrainingStep:
         assert self._loss is not None
         engine.optimizer.zero_grad()
         parts = list(zip(images.chunk(self.accumulation), targets.chunk(self.accumulation), strict=True))
-        total, found = torch.zeros((), device=self.device), []
+        total = torch.zeros((), device=self.device)
+        found = []
         for number, (part, wanted) in enumerate(parts, 1):
             with self.parallel.no_sync() if self.parallel and number < len(parts) else nullcontext():
                 with torch.autocast(self.device.type, self.dtype, enabled=self.amp):

@@ -7,7 +7,8 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax, logsumexp
 
 # How far a site is expected to move the scale from 1, and the logits from where its class means put them.
-SCALE_SPREAD, OFFSET_SPREAD = 0.5, 1.0
+SCALE_SPREAD = 0.5
+OFFSET_SPREAD = 1.0
 LEAST_SCALE = 0.1  # a few labels must not turn the predictions over
 
 
@@ -48,7 +49,8 @@ def match_shares(logits: np.ndarray, shares: np.ndarray, known: bool) -> Correct
 
 def fit_numbers(outputs: np.ndarray, truth: np.ndarray) -> Correction:
     """The least-squares line, with its slope drawn towards 1 as far as it is uncertain."""
-    x, y = outputs[:, 0] - outputs.mean(), truth - truth.mean()
+    x = outputs[:, 0] - outputs.mean()
+    y = truth - truth.mean()
     residuals = y - x * (x @ y) / (x @ x + 1e-12)
     pull = (residuals @ residuals / (len(y) - 2) + 1e-12) / SCALE_SPREAD**2
     scale = max(float((x @ y + pull) / (x @ x + pull)), LEAST_SCALE)

@@ -39,28 +39,30 @@ class LinearPath(Ridge):
         self.owner = owner
 
     def features(self, subjects: Subjects) -> Tensor:
-        network, (images,) = self.owner.network, Network.inputs(self.owner, subjects)
-        return (
-            network.fitting_features(images[0])[None]
-            if len(subjects.scans) == 1
-            else network.linear_features(images)
-        )
+        (images,) = Network.inputs(self.owner, subjects)
+        if len(subjects.scans) == 1:
+            return self.owner.network.fitting_features(images[0])[None]
+        return self.owner.network.linear_features(images)
 
     def rows(self, subjects: Subjects) -> tuple[list[Scan], Rows]:
         participants, rows = super().rows(subjects)
         self.scale = self.owner.network.feature_scale(torch.from_numpy(rows.variance()).sqrt()).numpy()
         rows.rescale(self.scale)
-        if elsewhere := self.owner.elsewhere:
+        if self.owner.elsewhere:
             # Ridge weights are sums of the rows, so they too will be free of what another scanner moves most.
             torch.manual_seed(0)  # the same whether or not training was resumed
-            singles = (subjects.subset([scan]) for scan in evenly(participants, VARIED_SCANS))
-            pairs = ((one, one.with_inputs(image=elsewhere(one["image"][0])[None])) for one in singles)
-            moves = (
-                torch.cat([self.features(varied) - self.features(one) for one, varied in pairs]).cpu().numpy()
+            moves = np.stack(
+                [self._move(subjects.subset([scan])) for scan in evenly(participants, VARIED_SCANS)]
             )
             count = min(SCANNER_DIRECTIONS, len(moves) // 8 + 1)
             rows.remove(randomized_svd(moves * self.scale, count, random_state=0)[2])
         return participants, rows
+
+    def _move(self, one: Subjects) -> np.ndarray:
+        """How a scan's features change on another scanner."""
+        assert self.owner.elsewhere
+        varied = one.with_inputs(image=self.owner.elsewhere(one["image"][0])[None])
+        return (self.features(varied) - self.features(one))[0].cpu().numpy()
 
 
 class HybridNetwork(Network):
@@ -98,7 +100,8 @@ class HybridNetwork(Network):
     def _fit_ridges(
         self, subjects: Subjects, target: Target, transformer: HeldOut
     ) -> tuple[list[Solution], float, HeldOut, list[Arrays]]:
-        ridges, share = self.ridges(), self.network.transformer_share
+        ridges = self.ridges()
+        share = self.network.transformer_share
         (participants, *_), matrices = zip(*(ridge.rows(subjects) for ridge in ridges), strict=True)
         validated = np.isin([scan.key for scan in participants], [scan.key for scan in transformer.scans])
         path, *head = _solve(matrices, participants, target, share)
@@ -126,7 +129,8 @@ class HybridNetwork(Network):
         path = LinearPath(self).with_weights(
             self.network.weight.cpu().numpy(), self.network.bias.cpu().numpy()
         )
-        transformer, heads = type(self)(self.network, "transformer_outputs"), self.harmonised[1:]
+        transformer = type(self)(self.network, "transformer_outputs")
+        heads = self.harmonised[1:]
         transformer.keep_harmonised([*map(copy.copy, heads)], [1] * len(heads))
         return {"linear_path": self.harmonised[0] if self.harmonised else path, "transformer": transformer}
 
@@ -191,10 +195,8 @@ def _outputs(
     ridge: Ridge, solution: Solution, rows: Rows, participants: list[Scan], subjects: Subjects
 ) -> np.ndarray:
     """For scans whose participants are among the rows. Only those with several sessions are read again."""
-    sessions, member = (
-        Counter(scan.key for scan in subjects.scans),
-        ridge.with_weights(solution.weight * ridge.scale, solution.bias),
-    )
+    sessions = Counter(scan.key for scan in subjects.scans)
+    member = ridge.with_weights(solution.weight * ridge.scale, solution.bias)
     known = dict(
         zip((scan.key for scan in participants), rows.times(solution.weight) + solution.bias, strict=True)
     )

@@ -27,19 +27,26 @@ def reference_whitening(sample: Sequence[Tensor], sampled: bool = False) -> np.n
     Steps of Barzilai and Borwein's length reach it sooner than whole ones. Where the series are `sampled`
     from more, the steps end well inside the standard error of their mean, since further ones gain nothing.
     """
-    count, identity = len(sample), torch.eye(len(sample[0]), dtype=torch.float64)
+    count = len(sample)
+    identity = torch.eye(len(sample[0]), dtype=torch.float64)
     mean = sum(for_each(ledoit_wolf, sample), 0 * identity) / count
     whitening = matrix_power(mean, -0.5, 1e-12 * mean.trace().item() or 1.0)
-    step, before = 1.0, None
+    step = 1.0
+    before = None
     for _ in range(MOST_STEPS):
-        pull, squares, shown = 0 * identity, 0.0, progress(sample, "Finding the tangent space", "scan")
+        pull = 0 * identity
+        squares = 0.0
+        shown = progress(sample, "Finding the tangent space", "scan")
         for one in for_each(lambda series: tangent(ledoit_wolf(series), whitening), shown):  # noqa: B023
-            pull, squares = pull.add_(one, alpha=1 / count), squares + one.norm().item() ** 2
+            pull = pull.add_(one, alpha=1 / count)
+            squares = squares + one.norm().item() ** 2
         scaling = identity * pull.diagonal().mean()  # for this part, a whole step is exact
         shape = pull - scaling
-        if before is not None and (change := before - shape).any():
+        if before is not None and not torch.equal(before, shape):
+            change = before - shape
             step = float((step * (before * change).sum() / change.square().sum()).clamp(0.1, 1))
-        whitening, before = matrix_function(torch.exp, -(scaling + step * shape) / 2) @ whitening, shape
+        whitening = matrix_function(torch.exp, -(scaling + step * shape) / 2) @ whitening
+        before = shape
         if pull.norm() < max(TOLERANCE * pull.numel(), ERROR_SHARE * squares**0.5 / count if sampled else 0):
             break
     return matrix_power(whitening.T @ whitening, 0.5).numpy()

@@ -14,5 +14,5 @@ def default_arguments(network: type) -> dict[str, Any]:
     """The defaults that JSON can hold, with those of the class that it `passes_options_to`."""
     inner = getattr(network, "passes_options_to", None)
     parameters = inspect.signature(network).parameters.values()
-    own = {p.name: p.default for p in parameters if _is_plain(p.default)}
-    return (default_arguments(inner) if inner else {}) | own
+    defaults = {p.name: p.default for p in parameters if _is_plain(p.default)}
+    return (default_arguments(inner) if inner else {}) | defaults

@@ -66,9 +66,13 @@ def read_author_checkpoint(path: str | Path) -> tuple[str, dict[str, Any], dict[
     tensors = _read_tensors(path)
     overrides: dict[str, Any]
     if "block_embeddings" in tensors:
-        preset, overrides, names = "minit", {"num_layers": len(_MINIT_LAYERS)}, _MINIT
+        preset = "minit"
+        overrides = {"num_layers": len(_MINIT_LAYERS)}
+        names = _MINIT
     else:
-        preset, overrides, names = "nit", {}, _NIT
+        preset = "nit"
+        overrides = {}
+        names = _NIT
     with torch.device("meta"):
         expected = create_network(preset, **overrides).state_dict()
 

@@ -38,7 +38,8 @@ class OnOtherScanners(View):
 
     def __init__(self, view: View, copies: int) -> None:
         super().__init__(f"{view.name}_copies")
-        self.view, self.copies = view, copies
+        self.view = view
+        self.copies = copies
 
     @property
     def key(self) -> str | None:

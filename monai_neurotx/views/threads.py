@@ -18,7 +18,8 @@ def for_each(function: Callable[[Item], T], items: Iterable[Item]) -> Generator[
 
     `items` is read in the calling thread, and only a little ahead.
     """
-    threads, work = torch.get_num_threads(), torch.no_grad()(function)
+    threads = torch.get_num_threads()
+    work = torch.no_grad()(function)
     if threads == 1:
         yield from map(work, items)
         return

@@ -137,7 +137,8 @@ def run_pretraining(config: Config, cohort: PretrainingCohort, output: OutputFol
     if settings.resume and not settings.output_dir:
         raise InputError("resume needs output_dir, the folder of the pretraining to go on with.")
     with output.claim(lambda folder: _check_folder(folder, settings.resume)) as folder:
-        trained, validated = cohort.scans("train"), cohort.scans("val")
+        trained = cohort.scans("train")
+        validated = cohort.scans("val")
         set_determinism(settings.seed, use_deterministic_algorithms=None)
         trainer = config.component("train::trainer")
         checkpoints = config.component("train::checkpoints")

@@ -74,7 +74,8 @@ class Attention(nn.Module):
     def _split(self, qkv: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         query, key, value = [self._heads(x) for x in qkv.chunk(3, -1)]
         if self.rotary is not None:
-            query, key = self.rotary(query), self.rotary(key)
+            query = self.rotary(query)
+            key = self.rotary(key)
         return query, key, value
 
     def _attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:

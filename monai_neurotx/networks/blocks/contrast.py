@@ -36,10 +36,14 @@ class StandardContrast(nn.Module):
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         super().__init__()
-        self.shape, self.cell = list(shape), max(1, min(shape) // CELLS)
-        self.stride, self.brightest, self.step = max(1, self.cell // 2), BRIGHTEST, BRIGHTEST / BINS
+        self.shape = list(shape)
+        self.cell = max(1, min(shape) // CELLS)
+        self.stride = max(1, self.cell // 2)
+        self.brightest = BRIGHTEST
+        self.step = BRIGHTEST / BINS
         cells = [side // self.cell for side in shape]
-        self.near, self.far = gaussian(cells, 0.05), gaussian(cells, 0.12)
+        self.near = gaussian(cells, 0.05)
+        self.far = gaussian(cells, 0.12)
         self.register_buffer("levels", torch.arange(BINS + 1) * self.step, persistent=False)
         self.register_buffer("tissues", torch.tensor(TISSUES).view(-1, 1, 1, 1), persistent=False)
 
@@ -72,7 +76,8 @@ class StandardContrast(nn.Module):
         volumes = self._without_shading(unit_brightness(volumes.clamp(min=0)))
         ranks = self._ranks(volumes)
         # Age hardly moves these parts of the histogram, and the scanner does.
-        grey, white = self._mean_between(ranks, 0.25, 0.5), self._mean_between(ranks, 0.7, 0.95)
+        grey = self._mean_between(ranks, 0.25, 0.5)
+        white = self._mean_between(ranks, 0.7, 0.95)
         grey = grey.clamp(min=0.1)
         slope = 0.3 / (white - grey).clamp(min=0.05)
         lower_slope = torch.maximum(slope, 0.7 / grey)  # the background stays zero

@@ -55,7 +55,9 @@ class _Level(nn.Module):
 
     def __init__(self, shape: tuple[int, ...], factor: int, steps: int) -> None:
         super().__init__()
-        self.shape, self.factor, self.steps = [side // factor for side in shape], factor, steps
+        self.shape = [side // factor for side in shape]
+        self.factor = factor
+        self.steps = steps
         self.slopes = _Slopes(self.shape)
         self.smooth = nn.Sequential(*(Along(axis, _smoothing(side)) for axis, side in enumerate(self.shape)))
         grid = F.affine_grid(torch.eye(3, 4)[None], [1, 1, *self.shape], align_corners=False)
@@ -63,12 +65,14 @@ class _Level(nn.Module):
         self.register_buffer("voxel", 2 / torch.tensor(self.shape[::-1]), persistent=False)
 
     def forward(self, scan: Tensor, template: Tensor, coarser: Tensor) -> Tensor:
-        scan, template = F.avg_pool3d(scan, self.factor), F.avg_pool3d(template, self.factor)
+        scan = F.avg_pool3d(scan, self.factor)
+        template = F.avg_pool3d(template, self.factor)
         moves = 2 * F.interpolate(coarser, self.shape, mode="trilinear")
         for _ in range(self.steps):
             places = self.grid + moves.flip(1).permute(0, 2, 3, 4, 1) * self.voxel
             warped = F.grid_sample(scan, places, align_corners=False)
-            gap, slope = template - warped, self.slopes((template + warped) / 2)
+            gap = template - warped
+            slope = self.slopes((template + warped) / 2)
             moves = self.smooth(moves + slope * (gap / (slope.square().sum(1, True) + gap.square() + 1e-3)))
         return moves
 
@@ -99,12 +103,15 @@ class LocalVolume(nn.Module):
         self.cells = [side // base // cell for side in shape]
 
     def forward(self, scans: Tensor, template: Tensor) -> Tensor:
-        scans, template = unit_brightness(scans), unit_brightness(template)
+        scans = unit_brightness(scans)
+        template = unit_brightness(template)
         moves = torch.zeros_like(scans[:, :, :1, :1, :1]).repeat(1, 3, 1, 1, 1)
         for level in self.levels:
             moves = level(scans, template, moves)
         a, b, c, d, e, f, g, h, i = self.slopes(moves).chunk(9, 1)
-        a, e, i = a + 1, e + 1, i + 1
+        a = a + 1
+        e = e + 1
+        i = i + 1
         volume = a * (e * i - f * h) - b * (d * i - f * g) + c * (d * h - e * g)
         inside = F.avg_pool3d(template, self.base) > 0.2
         return F.avg_pool3d(volume.clamp(min=0.1).log() * inside, self.cell)

@@ -20,7 +20,8 @@ FILES = ("config.json", "model.safetensors")
 DEFAULT_BACKBONE = "facebook/dinov2-small"
 # Pinned, so that a change on the hub cannot change a model.
 REVISIONS = {DEFAULT_BACKBONE: "ed25f3a31f01632728cabb09d1542f84ab7b0056"}
-IMAGENET_MEAN, IMAGENET_SPREAD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_SPREAD = (0.229, 0.224, 0.225)
 
 
 def _slice_pictures(volumes: Tensor, shape: list[int], axis: int, count: int, side: int) -> Tensor:
@@ -41,9 +42,12 @@ class DinoLayer(nn.Module):
     def __init__(self, hidden_size: int, mlp_dim: int, num_heads: int) -> None:
         super().__init__()
         self.num_heads = num_heads
-        self.norm1, self.norm2 = nn.LayerNorm(hidden_size, 1e-6), nn.LayerNorm(hidden_size, 1e-6)
-        self.qkv, self.out = nn.Linear(hidden_size, 3 * hidden_size), nn.Linear(hidden_size, hidden_size)
-        self.fc1, self.fc2 = nn.Linear(hidden_size, mlp_dim), nn.Linear(mlp_dim, hidden_size)
+        self.norm1 = nn.LayerNorm(hidden_size, 1e-6)
+        self.norm2 = nn.LayerNorm(hidden_size, 1e-6)
+        self.qkv = nn.Linear(hidden_size, 3 * hidden_size)
+        self.out = nn.Linear(hidden_size, hidden_size)
+        self.fc1 = nn.Linear(hidden_size, mlp_dim)
+        self.fc2 = nn.Linear(mlp_dim, hidden_size)
         self.scale1, self.scale2 = (nn.Parameter(torch.ones(hidden_size)) for _ in range(2))
 
     def _attend(self, qkv: Tensor) -> Tensor:
@@ -124,8 +128,10 @@ class Dino(nn.Module):
 
 def _fetch(backbone: str) -> list[Path]:
     """The checkpoint's files: in a folder, or else in Hugging Face's cache, downloaded if need be."""
-    if (folder := Path(backbone).expanduser()).is_dir():
-        if missing := [name for name in FILES if not (folder / name).is_file()]:
+    folder = Path(backbone).expanduser()
+    if folder.is_dir():
+        missing = [name for name in FILES if not (folder / name).is_file()]
+        if missing:
             raise OSError(
                 f"The backbone folder {folder} has no {' or '.join(missing)}. Put a DINOv2 checkpoint "
                 "there, such as the files of https://huggingface.co/facebook/dinov2-small."
@@ -171,7 +177,8 @@ def _renamed(given: dict[str, Tensor], grid: int, num_layers: int) -> dict[str, 
     for part in ("weight", "bias"):
         state[f"patches.{part}"] = given[f"embeddings.patch_embeddings.projection.{part}"]
     for index in range(num_layers):
-        ours, theirs = f"layers.{index}", f"encoder.layer.{index}"
+        ours = f"layers.{index}"
+        theirs = f"encoder.layer.{index}"
         state |= {f"{ours}.scale{n}": given[f"{theirs}.layer_scale{n}.lambda1"] for n in (1, 2)}
         for part in ("weight", "bias"):
             state |= {f"{ours}.{new}.{part}": given[f"{theirs}.{old}.{part}"] for new, old in names.items()}

@@ -14,7 +14,8 @@ def dropped_positions(count: int, rate: float) -> Tensor:
     for each chosen position instead of one for each position.
     """
     draws = int(count * rate + 4 * math.sqrt(count * rate)) + 1
-    runs, last = [], -1
+    runs = []
+    last = -1
     while last < count:
         gaps = torch.rand(draws, dtype=torch.float32).log_().div_(math.log1p(-rate)).clamp_(max=2 * count)
         runs.append(gaps.long().add_(1).cumsum_(0).add_(last))

@@ -24,14 +24,16 @@ class EncoderLayer(nn.Module):
         self.attentions = nn.ModuleList(attentions)
         self.norm = nn.LayerNorm(hidden_size)
         self.mlp = MLPBlock(hidden_size, mlp_dim, dropout_rate, act.upper())
-        self.mlp.drop1, self.mlp.drop2 = Dropout(dropout_rate), Dropout(dropout_rate)
+        self.mlp.drop1 = Dropout(dropout_rate)
+        self.mlp.drop2 = Dropout(dropout_rate)
 
     def forward(self, tokens: Tensor, class_only: bool = False, qkv: Tensor | None = None) -> Tensor:
         for index, attention in enumerate(self.attentions):
             tokens = attention(
                 tokens, class_only and index == len(self.attentions) - 1, qkv if index == 0 else None
             )
-        normed, mlp = self.norm(tokens), self.mlp
+        normed = self.norm(tokens)
+        mlp = self.mlp
         if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips only a branch of its own)
             if can_bypass(tokens, [mlp.linear1, mlp.linear2], mlp, mlp.drop1, mlp.drop2):
                 return project(mlp.fn(project(normed, mlp.linear1)), mlp.linear2, tokens)

@@ -37,8 +37,10 @@ _KEPT: WeakKeyDictionary[nn.Module, FirstProjection] = WeakKeyDictionary()
 
 def first_projection(blocks: Any, images: Tensor) -> FirstProjection | None:
     """That of a `BlockEncoder`, unless it would save nothing or the layers have to be called."""
-    layer, embed = blocks.encoder.layers[0], blocks.patches.project
-    attention, norm = layer.attentions[0], layer.attentions[0].norm
+    layer = blocks.encoder.layers[0]
+    embed = blocks.patches.project
+    attention = layer.attentions[0]
+    norm = layer.attentions[0].norm
     between = (blocks.patches, blocks.tokens, blocks.tokens.dropout, blocks.encoder, layer, attention, norm)
     if not can_bypass(images, [embed, attention.qkv], *between) or type(norm) is not nn.LayerNorm:
         return None

@@ -21,7 +21,8 @@ def triple(size: Size, name: str) -> tuple[int, ...]:
 
 def grid_of(whole: Size, part: Size, whole_name: str, part_name: str) -> tuple[int, ...]:
     """How many times `part` fits into `whole` along each axis."""
-    whole, part = triple(whole, whole_name), triple(part, part_name)
+    whole = triple(whole, whole_name)
+    part = triple(part, part_name)
     pairs = list(zip(whole, part, strict=True))
     if any(w % p for w, p in pairs):
         below = tuple(max(w - w % p, p) for w, p in pairs)

@@ -66,9 +66,11 @@ class BlockEncoder(nn.Module):
     @torch.jit.unused
     def _from_voxels(self, images: Tensor, step: int) -> Tensor | None:
         """The same as `forward`, where `first_projection` can save work."""
-        if (project := first_projection(self, images)) is None:
+        project = first_projection(self, images)
+        if project is None:
             return None
-        blocks, encoded = self.cut(images), []
+        blocks = self.cut(images)
+        encoded = []
         for start in range(0, self.num_blocks, step):
             voxels = self.patches.cut(blocks[:, start : start + step].flatten(0, 1))
             patches = self.patches.project(voxels).unflatten(0, (len(images), -1))

@@ -24,7 +24,8 @@ class LinearModel(nn.Module):
 
     def __init__(self, num_features: int, num_classes: int, features_key: str) -> None:
         super().__init__()
-        self.head, self.features_key = nn.Linear(num_features, num_classes), features_key
+        self.head = nn.Linear(num_features, num_classes)
+        self.features_key = features_key
 
     def forward_features(self, x: Tensor) -> Tensor:
         raise NotImplementedError
@@ -50,7 +51,8 @@ class ConnectomeRidge(LinearModel):
         if not 0 < shrinkage < 1:
             raise ValueError(f"shrinkage must lie between 0 and 1, received {shrinkage}.")
         super().__init__(num_regions * (num_regions + 3) // 2, num_classes, f"connectome {shrinkage}")
-        self.num_regions, self.shrinkage = num_regions, float(shrinkage)
+        self.num_regions = num_regions
+        self.shrinkage = float(shrinkage)
         self.largest = 2 * ((1 - self.shrinkage) * num_regions + self.shrinkage)  # twice any eigenvalue
         self.doublings = math.ceil(math.log2(self.largest / self.shrinkage)) + 3
         self.logarithm_of_one = logarithm(torch.ones(1, 1), self.largest, self.doublings).item()

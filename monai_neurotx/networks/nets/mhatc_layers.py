@@ -103,7 +103,9 @@ class TimeEncoder(nn.Module):
         pre_norm: bool,
     ) -> None:
         super().__init__()
-        self.num_regions, self.window, self.position_scale = num_regions, window, float(position_scale)
+        self.num_regions = num_regions
+        self.window = window
+        self.position_scale = float(position_scale)
         self.layers = nn.ModuleList(
             TimeEncoderLayer(num_regions, num_heads, mlp_dim, dropout_rate, pre_norm)
             for _ in range(num_layers)

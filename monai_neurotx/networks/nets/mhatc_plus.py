@@ -44,7 +44,8 @@ class MHATCPlus(Hybrid):
         transformer_share: float = 0.2,
     ) -> None:
         super().__init__(num_regions * (num_regions + 3) // 2, num_classes, transformer_share)
-        self.window, self.shrinkage = window, float(shrinkage)
+        self.window = window
+        self.shrinkage = float(shrinkage)
         self.largest = num_regions / self.shrinkage  # no eigenvalue of a whitened connectome is larger
         self.doublings = math.ceil(math.log2(self.largest)) + 6
         self.encoder = TimeEncoder(
