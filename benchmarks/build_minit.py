@@ -27,7 +27,9 @@ def write_table(path: Path, prepared: Path, cohorts: tuple[str, ...]) -> None:
     tables = []
     for cohort in cohorts:
         table = pd.read_csv(prepared / cohort / "participants.tsv", sep="\t")
-        tables.append(table[["participant_id"]].assign(image=f"{prepared.absolute() / cohort}/" + table.image))
+        tables.append(
+            table[["participant_id"]].assign(image=f"{prepared.absolute() / cohort}/" + table.image)
+        )
     pd.concat(tables).to_csv(path, sep="\t", index=False)
 
 

@@ -100,7 +100,9 @@ def pretrained_networks(training: bool) -> dict[str, nn.Module]:
     networks: dict[str, Any] = {}
     for name in (*BASELINES, "ours"):
         for label, blocks in ((name, 64), (f"{name}, half of the blocks", 32))[: 1 + training]:
-            networks[label] = MapPredictor(sampled_blocks=blocks) if training else PretrainedMINiT(weights=None)
+            networks[label] = (
+                MapPredictor(sampled_blocks=blocks) if training else PretrainedMINiT(weights=None)
+            )
             if name in BASELINES:
                 networks[label].blocks.encoder = LibraryLayers(name)
                 networks[label].blocks._in_chunks = lambda images: False
