@@ -7,6 +7,7 @@ oasis, without labels. Those of build_minit.py's first stage saw neither ixi nor
 """
 
 import argparse
+from collections import defaultdict
 from pathlib import Path
 
 import nibabel as nib
@@ -39,19 +40,26 @@ def read(folder: Path, column: str, cache: Path, shuffle: int | None = None) -> 
         Scan(name, folder / image, label=str(label), image=folder / image)
         for name, image, label in zip(table.participant_id, table.image, labels, strict=True)
     ]
-    return Subjects.of(scans, lambda scan: torch.tensor(nib.load(scan.image).get_fdata(dtype="f4"))[None], cache)
+    return Subjects.of(
+        scans, lambda scan: torch.tensor(nib.load(scan.image).get_fdata(dtype="f4"))[None], cache
+    )
 
 
-def fit_folds(ixi: Subjects, target: Target, weights: str) -> tuple[list[dict[str, Member]], dict]:
+def fit_folds(
+    ixi: Subjects, target: Target, args: argparse.Namespace
+) -> tuple[list[dict[str, Member]], dict]:
     """Each fold's models, and each model's outputs for the participants that it left out."""
     folds = []
-    outputs = {name: np.empty((len(ixi.scans), target.outputs)) for name in ("minit", "voxel_ridge")}
+    outputs: dict = defaultdict(lambda: np.empty((len(ixi.scans), target.outputs)))
     for keys in make_folds(ixi.scans, target, 0, 5).values():
         tested = np.array([scan.key in keys for scan in ixi.scans])
         training = ixi.subset([scan for scan in ixi.scans if scan.key not in keys])
-        network = create_network("minit_pretrained", num_classes=target.outputs, weights=weights).eval()
-        models = {"minit": trainable(network), "voxel_ridge": Ridge(Voxels("voxel"))}
-        folds.append({name: model.fit(training, target) for name, model in models.items()})
+        options = {"num_classes": target.outputs, "weights": args.weights, "with_maps": not args.alone}
+        member = trainable(create_network("minit_pretrained", **options).eval())
+        member.before_training(training, None)
+        member.fit(training, target)
+        voxels = Ridge(Voxels("voxel")).fit(training, target)
+        folds.append({"minit_pretrained": member, **member.parts(), "voxel_ridge": voxels})
         found = decisions(folds[-1], ixi.subset([scan for scan in ixi.scans if scan.key in keys]))
         for name, values in found.items():
             outputs[name][tested] = values
@@ -74,13 +82,16 @@ def main() -> None:
     parser.add_argument("prepared", type=Path)
     parser.add_argument("--cache_dir", type=Path, required=True)
     parser.add_argument("--weights", default="shipped")
+    parser.add_argument("--alone", action="store_true", help="without the measured maps, which is quicker")
     parser.add_argument("--shuffled", action="store_true", help="also with shuffled labels")
     args = parser.parse_args()
     for column, target in TARGETS.items():
         ixi = read(args.prepared / "ixi", column, args.cache_dir)
-        folds, outputs = fit_folds(ixi, target, args.weights)
+        folds, outputs = fit_folds(ixi, target, args)
         show("ixi", ixi, target, outputs)
-        models = {f"{name} {index}": model for index, fold in enumerate(folds) for name, model in fold.items()}
+        models = {
+            f"{name} {index}": model for index, fold in enumerate(folds) for name, model in fold.items()
+        }
         for cohort in COHORTS[1:]:
             subjects = read(args.prepared / cohort, column, args.cache_dir)
             found = decisions(models, subjects)
@@ -88,7 +99,7 @@ def main() -> None:
             show(cohort, subjects, target, means)
     for shuffle in range(SHUFFLES if args.shuffled else 0):
         ixi = read(args.prepared / "ixi", "sex", args.cache_dir, shuffle)
-        show("ixi shuffled", ixi, TARGETS["sex"], fit_folds(ixi, TARGETS["sex"], args.weights)[1])
+        show("ixi shuffled", ixi, TARGETS["sex"], fit_folds(ixi, TARGETS["sex"], args)[1])
 
 
 if __name__ == "__main__":

@@ -37,7 +37,6 @@ NOT_RUN = {
     "source .venv": "needs that installation",
     "pip install": "installs",
     "fetch_abide_pcp": "downloads ABIDE",
-    'create_network("minit_pretrained"': "needs the shipped weights",
     "hf upload": "uploads",
     "#SBATCH": "needs Slurm",
     "torchrun": "starts processes, as test_distributed.py does",

@@ -146,10 +146,20 @@ class Config:
         unknown = [unknown_setting(name, given) for name in self._strangers(content)]
         refuse([*unknown, *self._unused_ids(content)], "Unknown settings")
         settings = self.kind.complete(Settings.read(self.bundle, self.job, located(given)))
+        if self.job == "train" and not (settings.model or settings.pretrained) and self._trains_anew(content):
+            settings = replace(settings, model=self.kind.scratch_model)
         # A run's own configs need no bundle_root.
         if settings.bundle_root == Path.cwd() and self.folder and Run.find(self.folder.parent):
             settings = replace(settings, bundle_root=self.folder.parent)
         return replace(settings, tested=self.tested)
+
+    def _trains_anew(self, content: dict[str, Any]) -> bool:
+        """Whether an edit asks for another network, or for the paper's recipe."""
+        target = self.shipped["network_def"].get("_target_")
+        replaced = (
+            not isinstance(content["network_def"], dict) or content["network_def"].get("_target_") != target
+        )
+        return replaced or bool(content.get("preset", {}).get("paper"))
 
     def _strangers(self, content: dict[str, Any]) -> list[str]:
         known = {*self.shipped, *_MONAI_KEYS, *re.findall(r"[@%](\w+)", json.dumps(content, default=str))}

@@ -55,16 +55,18 @@ class ChosenPreset:
         self.pretrained = (
             Pretrained.open(settings.pretrained, settings.bundle) if settings.pretrained else None
         )
-        self.name = self._choose()
-        self.backbone = choose_backbone(settings.backbone, self.name, self.pretrained)
         earlier = Run.find(settings.output_dir) if settings.output_dir and settings.resume else None
         self.resumed = earlier if earlier and earlier.is_begun else None
+        self.name = self._choose()
+        self.backbone = choose_backbone(settings.backbone, self.name, self.pretrained)
         self.recipe = self._recipe(recipe or {}, paper)
         self.definition: dict[str, Any] | None = None  # what `create_network` built, as a config
 
     def _choose(self) -> str:
         settings, source, kind = self.settings, self.pretrained, kind_of(self.settings.bundle)
         default = (None if settings.dataset_dir else kind.demo_model) or kind.default_model
+        if self.resumed:  # which an earlier release may have begun, with another default
+            default = self.resumed.record.settings["model"]
         name = settings.model or (source.model if source else default)
         if name not in list_networks(settings.bundle):
             raise InputError(unknown_name("model", name, list_networks(settings.bundle)))

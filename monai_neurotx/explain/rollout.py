@@ -70,9 +70,7 @@ def _patch_map(network: Transformer, inputs: Inputs, class_index: int | None) ->
     if isinstance(network, MiGNiT):
         weights = _roll_out(network.encoder, inputs)[0]
     else:
-        weights = _block_contributions(
-            network.head, inputs[network.head][0], network.blocks.num_blocks, class_index
-        )
+        weights = _block_contributions(network, inputs[network.head][0], class_index)
     return _tile(_roll_out(network.blocks.encoder, inputs), weights, network.blocks.grid)
 
 
@@ -100,14 +98,17 @@ def _roll_out(encoder: Encoder, inputs: Inputs) -> Tensor:
     return F.normalize(row[:, 0, 1:], p=1).unflatten(1, encoder.grid)
 
 
-def _block_contributions(head: nn.Linear, features: Tensor, blocks: int, class_index: int | None) -> Tensor:
+def _block_contributions(network: MINiT, features: Tensor, class_index: int | None) -> Tensor:
+    head = network.head
     classes = head.out_features
     if class_index is not None and not 0 <= class_index < classes:
         raise ValueError(f"class_index must be from 0 to {classes - 1}, got {class_index}.")
-    terms = rearrange(head.weight * features, "out (block c) -> out block c", block=blocks).sum(2)
+    # A head may read other features before those of the blocks.
+    terms = (head.weight * features)[:, -network.instances * network.block_head.out_features :]
+    terms = terms.unflatten(1, (network.blocks.num_blocks, -1)).sum(2)
     if classes > 1:  # what a block adds to every class alike changes no probability
         terms = terms - terms.mean(0)
-    return terms[head(features).argmax()].abs() if class_index is None else terms[class_index].relu()
+    return terms[head(features[None]).argmax()].abs() if class_index is None else terms[class_index].relu()
 
 
 def _tile(blocks: Tensor, weights: Tensor, grid: Sequence[int]) -> Tensor:

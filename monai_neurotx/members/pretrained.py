@@ -1,6 +1,6 @@
 """`PretrainedMINiT` as a member: a readout of its features, from which it may then be fine-tuned."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, Self
 
@@ -8,11 +8,12 @@ import torch
 
 from monai_neurotx.data.phenotypes.target import Target
 from monai_neurotx.engines.distributed import say
-from monai_neurotx.members.base import HeldOut
+from monai_neurotx.members.base import HeldOut, Member
 from monai_neurotx.members.description import Fitting
-from monai_neurotx.members.readout import ReadoutNetwork
 from monai_neurotx.members.ridge import Ridge
+from monai_neurotx.members.robust import BesideMaps
 from monai_neurotx.networks.nets.minit_pretrained import GIVEN, RANDOM, SHIPPED
+from monai_neurotx.transforms.template import load_template
 from monai_neurotx.views.subjects import Subjects
 from monai_neurotx.views.volumes import Embedding
 
@@ -28,8 +29,12 @@ ORIGINS = {
 }
 
 
-class PretrainedNetwork(ReadoutNetwork):
-    refitted = ("tuned",)
+class PretrainedNetwork(BesideMaps):
+    refitted = ("tuned", "template", "part_weight", "part_bias")
+
+    @property
+    def part_kinds(self) -> Sequence[slice]:  # type: ignore[override]
+        return BesideMaps.part_kinds if self.network.volumes else ()
 
     @property
     def by_gradients(self) -> bool:  # type: ignore[override]
@@ -39,12 +44,21 @@ class PretrainedNetwork(ReadoutNetwork):
     def view(self) -> Embedding:
         state = self.network.state_dict()
         weights = [
-            tensor for name, tensor in state.items() if not name.startswith(("head.", "tuned", "origin"))
+            tensor
+            for name, tensor in state.items()
+            if not name.startswith(("head.", "part_", "tuned", "origin"))
         ]
         return Embedding("minit", self.network, weights)
 
     def ridges(self) -> list[Ridge]:
         return [] if self.by_gradients else super().ridges()  # so harmonise is refused with epochs
+
+    def before_training(self, subjects: Subjects, backbone: str | None) -> None:
+        if self.network.volumes:
+            self.network.set_template(torch.from_numpy(load_template()[0]))
+
+    def parts(self) -> dict[str, Member]:
+        return super().parts() if self.network.volumes and not self.network.tuned else {}
 
     def fit_statistics(self, subjects: Subjects) -> None:
         """The mean brain stays that of the pretraining."""
@@ -72,8 +86,13 @@ class PretrainedNetwork(ReadoutNetwork):
             f"The model was {fitting.model}, a ridge regression on the features of a MINiT "
             f"(Singla et al., 2022) with {len(self.network.blocks.encoder.layers)} layers.",
             ORIGINS[int(self.network.origin)],
-            *self.describe_readout(fitting),
         ]
+        if self.network.volumes:
+            lines.append(
+                "The regression also had coarse tissue maps and the Jacobian of a demons registration to the "
+                "MNI152 template. Each had the same total variance as the transformer's features."
+            )
+        lines += self.describe_readout(fitting)
         if self.by_gradients:
             lines += [
                 f"From a readout of the training scans, the whole network was then {fitting.training}.",

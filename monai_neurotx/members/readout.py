@@ -80,7 +80,7 @@ class ReadoutNetwork(Network):
 
     def kinds(self) -> list[tuple[int, float]]:
         """For each kind of feature in the view: their number, and their total variance in the fit."""
-        return [(self.network.head.in_features, 1.0)]
+        return [(width, 1.0) for width in self.network.view_widths]
 
     def store_parts(self, parts: list[Solution]) -> None:
         """Keep the models of `part_kinds`."""
@@ -109,7 +109,8 @@ class ReadoutNetwork(Network):
         self.network.head.load_state_dict(
             {"weight": torch.from_numpy(whole.weight), "bias": torch.from_numpy(whole.bias)}
         )
-        self.store_parts(parts)
+        if parts:
+            self.store_parts(parts)
         return HeldOut(participants, whole.left_out)
 
     def _solve(

@@ -1,7 +1,7 @@
 """`MINiTRobust` and `AnatomyRidge` as members: readouts of what they measure against the template."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -18,22 +18,10 @@ from monai_neurotx.views.subjects import Subjects
 from monai_neurotx.views.volumes import Embedding
 
 
-class RobustNetwork(ReadoutNetwork):
-    part_kinds = (slice(2), slice(2, 3))  # the two maps, and the tokens
+class BesideMaps(ReadoutNetwork):
+    """Of a network that reads tissue maps, local volumes and a transformer's features, in that order."""
 
-    @cached_property
-    def view(self) -> Embedding:
-        return Embedding("robust", self.network, [self.network.template, *self.network.encoder.parameters()])
-
-    def kinds(self) -> list[tuple[int, float]]:
-        return list(zip(self.network.view_widths, (1, 1, self.network.token_weight), strict=True))
-
-    def before_training(self, subjects: Subjects, backbone: str | None) -> None:
-        load_backbone(self.network, backbone)
-        self.network.set_template(torch.from_numpy(load_template(max(self.network.shape))[0]))
-
-    def stored_arguments(self, overrides: Mapping[str, Any]) -> dict[str, Any]:
-        return backbone_arguments(self.network, overrides) | {"token_weight": self.network.token_weight}
+    part_kinds: Sequence[slice] = (slice(2), slice(2, 3))
 
     def store_parts(self, parts: list[Solution]) -> None:
         self.network.part_weight.copy_(torch.from_numpy(np.hstack([part.weight for part in parts])))
@@ -48,6 +36,22 @@ class RobustNetwork(ReadoutNetwork):
             "linear_path": copy.copy(ridge).with_weights(weight * is_map, biases[0]),
             "transformer": copy.copy(ridge).with_weights(weight * ~is_map, biases[1]),
         }
+
+
+class RobustNetwork(BesideMaps):
+    @cached_property
+    def view(self) -> Embedding:
+        return Embedding("robust", self.network, [self.network.template, *self.network.encoder.parameters()])
+
+    def kinds(self) -> list[tuple[int, float]]:
+        return list(zip(self.network.view_widths, (1, 1, self.network.token_weight), strict=True))
+
+    def before_training(self, subjects: Subjects, backbone: str | None) -> None:
+        load_backbone(self.network, backbone)
+        self.network.set_template(torch.from_numpy(load_template(max(self.network.shape))[0]))
+
+    def stored_arguments(self, overrides: Mapping[str, Any]) -> dict[str, Any]:
+        return backbone_arguments(self.network, overrides) | {"token_weight": self.network.token_weight}
 
     def describe(self, fitting: Fitting) -> list[str]:
         network = self.network
@@ -71,9 +75,6 @@ class AnatomyNetwork(ReadoutNetwork):
     @cached_property
     def view(self) -> Embedding:
         return Embedding("anatomy", self.network, [self.network.template, self.network.voxels.float()])
-
-    def kinds(self) -> list[tuple[int, float]]:
-        return [(width, 1.0) for width in self.network.view_widths]
 
     def before_training(self, subjects: Subjects, backbone: str | None) -> None:
         self.network.set_template(torch.from_numpy(load_template()[0]))

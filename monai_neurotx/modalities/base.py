@@ -78,6 +78,7 @@ class Modality(Discovery, Preparation, Views, Figures):
 
     wiring: ClassVar[Wiring]
     default_model: ClassVar[str]
+    scratch_model: ClassVar[str | None] = None  # whose recipe trains a network that replaces the default
     demo_model: ClassVar[str | None] = None
     recommended: ClassVar[str | None] = None  # for a cohort on which another preset learns nothing
     fastest: ClassVar[str | None] = None  # to name when another preset would take many hours

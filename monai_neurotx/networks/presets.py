@@ -72,7 +72,9 @@ _CNN_RECIPE = replace(_MINIT.recipe, learning_rate=1e-4, weight_decay=0.01)
 _NIT_RATE = 5e-4  # the paper's rates for NiT need far more steps than a small cohort gives
 # Registered scans are aligned already, and a small model is better spent on contrast and bias field.
 _OTHER_SCANNERS = {"flip_axes": (), "rotate": 0, "scale": 0, "translate": 0, "patch_size": 0, "contrast": 0.3}
-_FINE_TUNING = Recipe(1e-5, epochs=0, batch_size=8, augmentation={"prob": 0, "scanner": 0.8})
+_FINE_TUNING = Recipe(
+    1e-5, epochs=0, batch_size=8, augmentation={"prob": 0, "scanner": 0.8}, arguments={"with_maps": True}
+)
 _SERIES_RECIPE = Recipe(
     learning_rate=1e-3,
     weight_decay=0.3,

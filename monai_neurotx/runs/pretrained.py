@@ -121,6 +121,6 @@ def _open_pretraining(path: Path) -> Pretrained:
     if "chosen_epoch" not in record:
         raise InputError(f"The pretraining in {path} is unfinished. Run it again with --resume true.")
     weights = load_weights(path / "models" / "model.pt") | {"origin": torch.tensor(GIVEN)}
-    arguments = record["arguments"] | {"weights": None}
+    arguments = {**PRESETS["minit_pretrained"].recipe.arguments, **record["arguments"], "weights": None}
     digests = frozenset(digest for scan in record["scans"] for digest in scan["digests"])
     return Pretrained(path, "minit_pretrained", arguments, weights, unlabelled=digests)

@@ -128,8 +128,8 @@ class Settings:
     )
     model: str | None = _setting(
         None,
-        "A preset, or one for each input: t1=minit; rest=mhatc. Unset: minit or mhatc_plus; minit_small or "
-        "mhatc for the demos; for an input, the one that suits it.",
+        "A preset, or one for each input: t1=minit; rest=mhatc. Unset: minit_pretrained or mhatc_plus; "
+        "mhatc for its demo; for an input, the one that suits it.",
         LEARNING,
     )
     backbone: str | None = _setting(
@@ -263,7 +263,7 @@ class Settings:
     )
     views: tuple[str, ...] = _setting(
         (),
-        "Which to write: voxels, tissue_maps or dino; correlation; and with a run, network. Unset: all.",
+        "Which to write: voxels, tissue_maps, minit or dino; correlation; a run's network. Unset: all.",
         ("embed",),
     )
     shuffled_run: Path | None = _setting(

@@ -10,7 +10,7 @@ import torch
 import monai_neurotx as ntx
 from monai_neurotx.api.jobs import JOBS
 from monai_neurotx.apps.command import run as command
-from monai_neurotx.networks import MINiTDino
+from monai_neurotx.networks import MINiTDino, create_network
 from monai_neurotx.transforms import StandardizeRegions
 from monai_neurotx.utils.configs import SHIPPED
 from monai_neurotx.utils.settings import settings_in
@@ -34,6 +34,8 @@ def test_volumes_give_voxels_tissue_maps_and_the_backbones_tokens(volume_cohort,
     np.testing.assert_allclose(found.filter(like="voxels_"), volume.ravel(), atol=1e-6)
     tokens = MINiTDino(img_size=32, backbone=str(dinov2[1])).eval().embed(torch.tensor(volume)[None, None])
     np.testing.assert_allclose(found.filter(like="dino_"), tokens.flatten(), atol=1e-5)
+    minit = create_network("minit_pretrained", img_size=32).forward_features(torch.tensor(volume)[None, None])
+    np.testing.assert_allclose(found.filter(like="minit_"), minit[0].detach(), atol=1e-4)
     maps = found.filter(like="tissue_maps_").to_numpy().reshape(4, 16, 16, 16)
     assert maps[:, 0, 0, 0].max() < 0.01 and maps[3, 8, 8, 8] == pytest.approx(0.5, abs=0.2)
 

@@ -14,6 +14,7 @@ from monai_neurotx.networks import create_network
 
 SIZES = {"hidden_size": 16, "mlp_dim": 8, "num_layers": 1, "num_heads": 1}
 TINY = {f"network_def#{name}": value for name, value in (SIZES | {"sampled_blocks": 16}).items()}
+ALONE = {"network_def#copies": 0, "network_def#with_maps": False}
 
 
 def weights(folder):
@@ -43,7 +44,7 @@ def pretraining(settings, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def training(cohort, pretraining):
-    return {"dataset_dir": cohort, "target": "group", "pretrained": pretraining, "network_def#copies": 0}
+    return {"dataset_dir": cohort, "target": "group", "pretrained": pretraining, **ALONE}
 
 
 @pytest.fixture(scope="module")

@@ -30,6 +30,7 @@ from monai_neurotx.modalities.volumes.review import add_measures, review
 from monai_neurotx.modalities.volumes.supply import middle_slices, supply
 from monai_neurotx.modalities.volumes.wiring import WIRING
 from monai_neurotx.networks.nets.minit_dino import MINiTDino
+from monai_neurotx.networks.nets.minit_pretrained import PretrainedMINiT
 from monai_neurotx.networks.presets import PRESETS
 from monai_neurotx.transforms.batch import AugmentVolumes
 from monai_neurotx.transforms.prepare import check_head
@@ -37,7 +38,7 @@ from monai_neurotx.utils.errors import InputError
 from monai_neurotx.utils.files import copy_file
 from monai_neurotx.utils.settings import Settings
 from monai_neurotx.utils.workers import spread
-from monai_neurotx.views.base import View
+from monai_neurotx.views.base import NetworkFeatures, View
 from monai_neurotx.views.volumes import DinoTokens, TissueMaps, Voxels
 
 SMALL_COHORT = 1000
@@ -53,10 +54,10 @@ class Volumes(Modality):
 
     bundle = "minit"
     wiring = WIRING
-    default_model = "minit"
-    demo_model = "minit_small"
+    default_model = "minit_pretrained"
+    scratch_model = "minit"
     recommended = "minit_robust"
-    fastest = "minit_small"
+    fastest = "minit_pretrained"
     suffixes = SUFFIXES
     array_dimensions = (3, 4)
     array_settings = {"preprocess": "none"}  # noqa: RUF012 (without an affine, it cannot be registered)
@@ -165,6 +166,7 @@ class Volumes(Modality):
         return {
             "voxels": lambda: Voxels("voxels"),
             "tissue_maps": lambda: TissueMaps("tissue_maps"),
+            "minit": lambda: NetworkFeatures(PretrainedMINiT(img_size=list(shape)).eval()),
             "dino": lambda: DinoTokens(MINiTDino(img_size=list(shape), **chosen).eval()),
         }
 

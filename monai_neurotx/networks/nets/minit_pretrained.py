@@ -9,8 +9,9 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from monai_neurotx.networks.blocks.contrast import StandardContrast
-from monai_neurotx.networks.blocks.geometry import Size, VolumeInput
-from monai_neurotx.networks.blocks.readout import Readout, check_copies
+from monai_neurotx.networks.blocks.deformation import LocalVolume
+from monai_neurotx.networks.blocks.geometry import Size, VolumeInput, with_mirror
+from monai_neurotx.networks.blocks.readout import Readout, add_template_and_parts, check_copies
 from monai_neurotx.networks.blocks.scaling import Standardisation
 from monai_neurotx.networks.nets.minit import MINiT
 
@@ -52,6 +53,8 @@ class PretrainedMINiT(MINiT):
         img_size: of the input. The transformer reads it resampled to 64 voxels a side.
         num_classes: Number of outputs; 1 for regression.
         weights: "shipped", the `models/model.pt` of a `pretrain` job, or None for random weights.
+        with_maps: the head also reads the tissue maps and local volumes as they are measured, against the
+            brain that is given to `set_template`. The bundles turn this on.
         copies: of each training scan from simulated scanners, in the fit of the head.
         finetune: whether the bundles go on to train the whole network. The setting `epochs` turns it on.
         hidden_size, mlp_dim, num_layers, num_heads: as in `MINiT`. They must be those of the weights.
@@ -64,6 +67,7 @@ class PretrainedMINiT(MINiT):
 
     head_names = ("head",)
     mirror: Tensor
+    template: Tensor
 
     def __init__(
         self,
@@ -71,6 +75,7 @@ class PretrainedMINiT(MINiT):
         img_size: Size = 64,
         num_classes: int = 2,
         weights: str | Path | None = "shipped",
+        with_maps: bool = False,
         copies: int = 4,
         finetune: bool = False,
         hidden_size: int = 128,
@@ -91,7 +96,11 @@ class PretrainedMINiT(MINiT):
         del self.head  # the weights have none
         if weights:
             self._load(SHIPPED_WEIGHTS if weights == "shipped" else weights)
-        self.head = Readout(len(self.mirror), num_classes)
+        self.view_widths = [4 * 16**3, 32**3, len(self.mirror)] if with_maps else [len(self.mirror)]
+        self.head = Readout(sum(self.view_widths), num_classes)
+        self.volumes = LocalVolume(SHAPE) if with_maps else None
+        if with_maps:
+            add_template_and_parts(self, SHAPE)
         origin = SHIPPED if weights == "shipped" else GIVEN if weights else RANDOM
         self.register_buffer("origin", torch.tensor(origin))
         self.register_buffer("tuned", torch.tensor(False))  # whether a fine-tuning was kept
@@ -102,8 +111,12 @@ class PretrainedMINiT(MINiT):
         except (RuntimeError, EOFError, TypeError, UnpicklingError) as error:
             raise ValueError(
                 f"{path} holds no pretrained weights for a network of these sizes. Give the sizes that they "
-                "were pretrained with, or set weights to None."
+                "were pretrained with, or train the preset minit from scratch."
             ) from error
+
+    def set_template(self, template: Tensor) -> None:
+        """Measure local volumes against this stripped T1w brain, `(X, Y, Z)`, which fills the same box."""
+        self.template.copy_(self.contrast(on_grid(template[None, None].to(self.template))))
 
     def brains(self, images: Tensor) -> Tensor:
         """On the network's grid, in the standard contrast."""
@@ -114,14 +127,23 @@ class PretrainedMINiT(MINiT):
         tokens = encoded.reshape(encoded.shape[0], encoded.shape[1], -1, self.block_head.in_features)
         return self.block_head(self.norm(tokens)).flatten(2)
 
-    def embed(self, images: Tensor) -> Tensor:
-        maps = self._maps(self.blocks(self.scaling(self.brains(images)))).flatten(1)
+    def _features(self, brains: Tensor) -> Tensor:
+        maps = self._maps(self.blocks(self.scaling(brains))).flatten(1)
         return maps + maps[:, self.mirror] / 3  # as `with_mirror` does
 
     def forward_features(self, images: Tensor) -> Tensor:
         """`(B, 1, X, Y, Z)` to the 64 blocks' features side by side, `(B, 64 * 768)`."""
-        return self.embed(images)
+        return self._features(self.brains(images))
+
+    def embed(self, images: Tensor) -> Tensor:
+        """What the head reads: any measured maps, and then the features."""
+        brains = self.brains(images)
+        views = [self._features(brains)]
+        if self.volumes is not None:
+            maps = [self.contrast.tissue_maps(brains), self.volumes(brains, self.template)]
+            views = [with_mirror(each).flatten(1) for each in maps] + views
+        return torch.cat(views, 1)
 
     def forward(self, images: Tensor, embedding: Tensor | None = None) -> Tensor:
-        """`(B, 1, X, Y, Z)` to logits `(B, num_classes)`. Given its features, only the head runs."""
+        """`(B, 1, X, Y, Z)` to logits `(B, num_classes)`. Given `embed(images)`, only the head runs."""
         return self.head(self.embed(images) if embedding is None else embedding)

@@ -10,7 +10,7 @@ from monai_neurotx.networks.blocks.contrast import TISSUES, StandardContrast
 from monai_neurotx.networks.blocks.deformation import LocalVolume
 from monai_neurotx.networks.blocks.dino import DEFAULT_BACKBONE, dino_for_slices
 from monai_neurotx.networks.blocks.geometry import Size, VolumeInput, triple, with_mirror
-from monai_neurotx.networks.blocks.readout import Readout, check_copies
+from monai_neurotx.networks.blocks.readout import Readout, add_template_and_parts, check_copies
 
 SLABS = 4  # along each axis, each pooled to as many cells a side; coarser ones transfer worse
 
@@ -34,8 +34,6 @@ class MINiTRobust(nn.Module):
 
     head_names = ("head",)
     template: Tensor
-    part_weight: Tensor
-    part_bias: Tensor
 
     def __init__(
         self,
@@ -75,10 +73,7 @@ class MINiTRobust(nn.Module):
         )
         self.view_widths = [in_channels * width for width in widths]
         self.head = Readout(sum(self.view_widths), num_classes)
-        self.register_buffer("template", torch.zeros(1, 1, *shape))
-        # Side by side, a model of the maps alone and one of the tokens alone, for reports to score.
-        self.register_buffer("part_weight", torch.zeros_like(self.head.weight))
-        self.register_buffer("part_bias", torch.zeros(2, num_classes))
+        add_template_and_parts(self, shape)
 
     @torch.no_grad()
     def set_template(self, template: Tensor) -> None:
