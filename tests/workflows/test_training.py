@@ -162,6 +162,7 @@ def test_a_paper_preset_trains_with_mixing_and_points_to_the_small_model(
         "train",
         dataset_dir=volume_cohort,
         output_dir=tmp_path / "run",
+        model="minit",
         batch_size=3,
         **QUICK,
         **narrow,
