@@ -46,7 +46,9 @@ def test_a_run_learns_and_its_metrics_follow_from_its_predictions(request, name)
         "prob_control",
         "prob_planted",
         "unusual",
+        "seen",
         "qc_flags",
+        "withheld",
     ]
     assert set(predictions.participant_id) == set(
         table(run / "splits.tsv").query("split == 'test'").participant_id
