@@ -4,6 +4,12 @@
 
 PREPARED holds the prepared cohorts, as for build_minit.py, and oasis. The shipped weights saw all of them but
 oasis, without labels. Those of build_minit.py's first stage saw neither ixi nor ds000228.
+
+For fine-tuning and for training from scratch, use the jobs:
+
+    neurotx crossval minit --dataset_dir PREPARED/ixi --target sex --pretrained OUT/without_ixi \\
+        --network_def#with_maps false --epochs 3
+    neurotx crossval minit --dataset_dir PREPARED/ixi --target sex --model minit --epochs 2
 """
 
 import argparse

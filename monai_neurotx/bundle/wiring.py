@@ -225,7 +225,8 @@ def _training_parts(kind: type[Modality]) -> Json:
 
 def _pretrain(kind: type[Modality]) -> Json:
     """The trainer of `train.json`, with a scan's maps in the place of its label."""
-    train = _trainer(kind) | {
+    train = _trainer(kind)
+    train |= {
         "transform": "$monai.transforms.Compose([*@preprocessing.transforms, @cohort.with_maps])",
         "augmentation": [_ours("transforms.RandScanner", prob=0.8, misregistration=0), "$@network.flip"],
         "loss": "$@cohort.loss(@network)",

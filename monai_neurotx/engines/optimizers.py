@@ -54,8 +54,8 @@ class MuonWithAdamW(Optimizer):
     def __init__(
         self, network: nn.Module, learning_rate: float, weight_decay: float, adamw_rate: float = 0.3
     ) -> None:
-        matrices = []
-        others = []
+        matrices: list[nn.Parameter] = []
+        others: list[nn.Parameter] = []
         for name, weight in network.named_parameters():
             (matrices if ".layers." in name and weight.ndim == 2 else others).append(weight)
         self.optimizers = [

@@ -41,6 +41,7 @@ class MapPredictor(PretrainedMINiT):
         anatomy -= 0.8 * anatomy.mean(2, keepdim=True)
         projection = 0.075 * torch.randn(anatomy.shape[2], self.block_head.in_features)
         self.blocks.block_embedding[:, 1:] = anatomy @ projection
+        assert self.blocks.tokens.position is not None
         nn.init.normal_(self.blocks.tokens.position, std=0.3)
         self.block_head.weight *= 0.1
 

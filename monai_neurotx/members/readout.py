@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -74,9 +75,12 @@ class ReadoutNetwork(Network):
 
     by_gradients = False
     interval_widening = 4 / 3  # errors on other real scanners were up to that much larger
-    view: View
     part_kinds: Sequence[slice] = ()  # further models to fit, each on these of the `kinds` alone
     within_sites = False  # whether regression learns only from differences between people of one site
+
+    @cached_property
+    def view(self) -> View:
+        raise NotImplementedError
 
     def kinds(self) -> list[tuple[int, float]]:
         """For each kind of feature in the view: their number, and their total variance in the fit."""

@@ -27,7 +27,7 @@ class MINiT(nn.Module):
         torch.Size([2, 2])
     """
 
-    head_names = ("block_head", "head")
+    head_names: tuple[str, ...] = ("block_head", "head")
 
     def __init__(
         self,
