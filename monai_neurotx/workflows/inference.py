@@ -22,7 +22,8 @@ from monai_neurotx.runs.results import CHANGES, LOCAL, about, harmonisation, wri
 from monai_neurotx.runs.run import Run
 from monai_neurotx.utils.errors import InputError, some
 from monai_neurotx.views.subjects import Subjects
-from monai_neurotx.workflows.steps.local import Local, applied_local
+from monai_neurotx.workflows.steps.local import applied_local
+from monai_neurotx.workflows.steps.local_results import Local
 from monai_neurotx.workflows.steps.scoring import model_outputs, scores_of
 from monai_neurotx.workflows.steps.shift_detection import notice
 

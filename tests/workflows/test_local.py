@@ -202,3 +202,12 @@ def test_each_input_has_its_tests_and_repeated_scans_their_icc(tmp_path):
     between, within = 2 * pairs.mean(1).var(ddof=1), pairs.var(1, ddof=1).mean()
     icc = tests.set_index("place").icc["index 0 with index 1"]
     assert icc == pytest.approx((between - within) / (between + within), abs=1e-3)
+
+
+def test_ages_in_months_are_compared_with_the_reference_in_years(study, folder, tmp_path):
+    table = pd.read_table(folder / "elsewhere" / "participants.tsv")
+    table = table.assign(age_months=12 * table.age, image=f"{folder}/elsewhere/" + table.image)
+    table.drop(columns="age").to_csv(tmp_path / "months.csv", index=False)
+    years = local(apply(study.path, folder, tmp_path / "years"))
+    months = local(apply(study.path, folder, tmp_path / "months", tmp_path / "months.csv"))
+    pd.testing.assert_frame_equal(months, years, atol=0.002)

@@ -19,7 +19,7 @@ from monai_neurotx.reporting.report import draw_charts, write_report
 from monai_neurotx.runs import results
 from monai_neurotx.runs.run import Run
 from monai_neurotx.utils.arrays import Arrays
-from monai_neurotx.workflows.steps.local import Local
+from monai_neurotx.workflows.steps.local_results import Local
 from monai_neurotx.workflows.steps.tuning.proposals import rounds_of
 
 
