@@ -67,7 +67,9 @@ def transfer(args: argparse.Namespace, model: str) -> None:
 def oasis(args: argparse.Namespace) -> None:
     """Tightly stripped brains, from which brain_age has not learnt. Two people were scanned twice."""
     table = pd.read_table(args.data / "oasis" / "participants.tsv").set_index("participant_id")
-    rows = table.join(ntx.open_run("brain_age").predict(args.data / "oasis").set_index("participant_id"))
+    rows = table[["person", "age"]].join(
+        ntx.open_run("brain_age").predict(args.data / "oasis").set_index("participant_id")
+    )
     gaps = rows.prediction - rows.age
     rescans = rows.groupby("person").prediction.diff().dropna().abs()
     print(
