@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 PathLike = str | os.PathLike[str]
 TABLES = ("participants", "splits")
-HIDDEN_FROM_MONAI: list[str] = []  # optional libraries; only our own command names any
+HIDDEN_FROM_MONAI: dict[str, Any] = {}  # what it finds under these modules' names; only our command sets any
 
 
 def config_file(bundle: PathLike, job: str) -> Path:
@@ -37,7 +37,7 @@ def config_file(bundle: PathLike, job: str) -> Path:
 
 def _import_monai() -> None:
     """It imports every optional library that it finds, which takes longer than preparing a scan."""
-    hidden: dict[str, Any] = {name: None for name in HIDDEN_FROM_MONAI if name not in sys.modules}
+    hidden = {name: found for name, found in HIDDEN_FROM_MONAI.items() if name not in sys.modules}
     sys.modules.update(hidden)
     import monai  # noqa: F401
 

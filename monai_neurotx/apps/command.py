@@ -9,6 +9,7 @@ import gc
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from monai_neurotx import __version__
@@ -47,7 +48,9 @@ def main() -> None:
     # Importing MONAI makes millions of objects and no garbage, which Python would keep looking for.
     gc.set_threshold(100_000)
     if sys.argv[1:2] == ["inference"]:  # MONAI needs these only for text, plots, k-space and tuning.
-        HIDDEN_FROM_MONAI.extend(["transformers", "matplotlib", "h5py", "optuna"])
+        HIDDEN_FROM_MONAI.update(dict.fromkeys(["transformers", "matplotlib", "h5py", "optuna"]))
+        # Ignite takes a second to import this class, which it needs only to save an optimiser.
+        HIDDEN_FROM_MONAI["torch.distributed.optim"] = SimpleNamespace(ZeroRedundancyOptimizer=())
     run(sys.argv[1:])
     gc.freeze()
 
