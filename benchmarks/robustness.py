@@ -26,6 +26,7 @@ TARGETS = {"age": {"target": "age", "task": "regression"}, "sex": {"target": "se
 ADULT = 18
 HEAD = "other/sub-UTS01_T1w.nii.gz"
 TIMED_HEADS = 3
+ROUNDS = 4  # of which the quickest counts, since other work on the machine only ever adds
 
 
 def cohorts(args: argparse.Namespace) -> dict[str, dict[str, Any]]:
@@ -146,12 +147,14 @@ def cpu_seconds(args: argparse.Namespace, checkout: Path, count: int) -> float:
 
 def speed(args: argparse.Namespace) -> None:
     """Beside that of an earlier release, if its checkout is given."""
-    for checkout in filter(None, (Path(__file__).parents[1], args.released)):
-        first = cpu_seconds(args, checkout, 1)
-        further = (cpu_seconds(args, checkout, TIMED_HEADS) - first) / (TIMED_HEADS - 1)
-        print(
-            f"{checkout}: {first:.1f} CPU seconds for the first head, and {further:.2f} for each further one"
-        )
+    checkouts = [Path(__file__).parents[1], *filter(None, [args.released])]
+    rounds = [
+        [[cpu_seconds(args, checkout, count) for checkout in checkouts] for count in (1, TIMED_HEADS)]
+        for _ in range(ROUNDS)
+    ]
+    for checkout, (first, several) in zip(checkouts, np.min(rounds, 0).T, strict=True):
+        further = (several - first) / (TIMED_HEADS - 1)
+        print(f"{checkout}: {first:.1f} CPU seconds for one head, and {further:.2f} for each further one")
 
 
 def main() -> None:

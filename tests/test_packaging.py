@@ -33,7 +33,11 @@ def metadata_file(wheel, name):
 
 def test_the_wheel_holds_the_code_bundles_templates_and_script(wheel):
     patterns = ("monai_neurotx/**/*.py", "monai_neurotx/reporting/templates/*", "bundles/**/*")
-    patterns += ("monai_neurotx/ready_made/**/*", "monai_neurotx/networks/weights/*")
+    patterns += (
+        "monai_neurotx/ready_made/**/*",
+        "monai_neurotx/transforms/mni152/*",
+        "monai_neurotx/networks/weights/*",
+    )
     files = [path.relative_to(ROOT) for pattern in patterns for path in ROOT.glob(pattern) if path.is_file()]
     wanted = {f"monai_neurotx/{path.as_posix().removeprefix('monai_neurotx/')}" for path in files}
     assert wanted | {"monai_neurotx/py.typed"} <= set(wheel.namelist())

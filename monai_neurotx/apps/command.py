@@ -4,8 +4,10 @@ torch and MONAI take seconds to import, so that waits until the command line has
 """
 
 import argparse
+import ctypes
 import filecmp
 import gc
+import platform
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -41,18 +43,28 @@ LABEL = {
     **{name: SETTINGS[name] for name in ("device", "workers", "cache_dir")},
 }
 LABEL_DEFAULTS = dict.fromkeys(LABEL) | {"host": "127.0.0.1", "port": 8000}
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from malloc.h
 
 
 def main() -> None:
     stop_plainly()
     # Importing MONAI makes millions of objects and no garbage, which Python would keep looking for.
     gc.set_threshold(100_000)
-    if sys.argv[1:2] == ["inference"]:  # MONAI needs these only for text, plots, k-space and tuning.
-        HIDDEN_FROM_MONAI.update(dict.fromkeys(["transformers", "matplotlib", "h5py", "optuna"]))
-        # Ignite takes a second to import this class, which it needs only to save an optimiser.
-        HIDDEN_FROM_MONAI["torch.distributed.optim"] = SimpleNamespace(ZeroRedundancyOptimizer=())
+    if sys.argv[1:2] == ["inference"]:
+        _spare_overheads()
     run(sys.argv[1:])
     gc.freeze()
+
+
+def _spare_overheads() -> None:
+    """They take longer than the work on one scan."""
+    # MONAI needs these only for text, plots, k-space and tuning, and Ignite that class to save an optimiser.
+    HIDDEN_FROM_MONAI.update(dict.fromkeys(["transformers", "matplotlib", "h5py", "optuna"]))
+    HIDDEN_FROM_MONAI["torch.distributed.optim"] = SimpleNamespace(ZeroRedundancyOptimizer=())
+    if platform.libc_ver()[0] == "glibc":  # It would get every large array's pages anew from the kernel.
+        libc = ctypes.CDLL(None)
+        libc.mallopt(M_MMAP_MAX, 0)
+        libc.mallopt(M_TRIM_THRESHOLD, 2**30)
 
 
 def run(words: Sequence[str]) -> None:

@@ -1,17 +1,14 @@
 """The MNI152 template that nilearn ships, and the grid of prepared volumes."""
 
 from functools import cache
-from importlib.util import find_spec
 from pathlib import Path
 
-import nibabel as nib
 import numpy as np
 from nibabel.affines import from_matvec
 
 from monai_neurotx.transforms._grids import resample
 
-TEMPLATE_FILE = "datasets/data/mni_icbm152_t1_tal_nlin_sym_09a_converted.nii.gz"
-BRAIN_THRESHOLD = 0.2
+SHIPPED = Path(__file__).with_name("mni152")  # the usual size, which takes half a second to make
 # The template's brain with a margin of 4 to 8 mm, in RAS mm. It is symmetric about x = 0.
 LOW_CORNER = np.array([-77.0, -112.0, -76.0])
 HIGH_CORNER = np.array([77.0, 78.0, 90.0])
@@ -34,12 +31,13 @@ def load_template(size: int = 64) -> tuple[np.ndarray, np.ndarray]:
 
 @cache
 def _on_grid(size: int) -> tuple[np.ndarray, np.ndarray]:
-    # The file of `nilearn.datasets.load_mni152_template`. Importing that takes as long as preparing a scan.
-    image = nib.Nifti1Image.load(Path(find_spec("nilearn").origin).parent / TEMPLATE_FILE)  # type: ignore[union-attr,arg-type]
-    voxels = np.ascontiguousarray(image.get_fdata(dtype=np.float32))
-    voxels /= voxels.max()
+    if size == 64:
+        with np.load(SHIPPED / "size_64.npz") as arrays:
+            return arrays["template"], arrays["mask"]
+    from nilearn.datasets import load_mni152_brain_mask, load_mni152_template
+
     template, mask = (
-        resample(volume, image.affine, (size,) * 3, template_grid(size))
-        for volume in (voxels, voxels > BRAIN_THRESHOLD)
+        resample(np.asarray(image.dataobj), image.affine, (size,) * 3, template_grid(size))
+        for image in (load_mni152_template(resolution=1), load_mni152_brain_mask(resolution=1))
     )
     return template, mask > 0.5

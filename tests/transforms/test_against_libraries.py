@@ -109,12 +109,12 @@ def test_the_steps_neither_load_itk_nor_leave_files(brain, tmp_path, monkeypatch
     assert list(tmp_path.iterdir()) == []
 
 
-def test_the_template_and_its_mask_are_nilearns():
+def test_the_shipped_template_and_its_mask_are_nilearns():
     from nilearn.datasets import load_mni152_brain_mask, load_mni152_template
 
     template, mask = (
-        resample(image.get_fdata(), image.affine, (32,) * 3, template_grid(32))
+        resample(image.get_fdata(), image.affine, (64,) * 3, template_grid(64))
         for image in (load_mni152_template(), load_mni152_brain_mask())
     )
-    np.testing.assert_array_equal(load_template(32)[0], template)
-    np.testing.assert_array_equal(load_template(32)[1], mask > 0.5)
+    np.testing.assert_allclose(load_template(64)[0], template, atol=1e-6)
+    np.testing.assert_array_equal(load_template(64)[1], mask > 0.5)
