@@ -39,6 +39,15 @@ def test_every_setting_stands_once_with_its_default_jobs_and_meaning():
     assert page == with_current_rows(page), "Run python tests/test_manual.py"
 
 
+def test_the_manual_cites_every_benchmark_and_no_other():
+    manual = "".join(page.read_text(encoding="utf-8") for page in DOCS.glob("*.md"))
+    cited = set(re.findall(r"(?:`|benchmarks/)(\w+)\.py", manual))
+    scripts = {path.stem: path.read_text(encoding="utf-8") for path in DOCS.parent.glob("benchmarks/*.py")}
+    helpers = set(re.findall(r'(?:^from |with_name\(")(\w+)', "".join(scripts.values()), re.MULTILINE))
+    assert cited <= set(scripts)
+    assert set(scripts) - helpers <= cited
+
+
 def test_the_examples_of_extending_work(series_cohort, tmp_path):
     names = {}
     for block in re.findall(
