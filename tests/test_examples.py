@@ -75,8 +75,8 @@ def shrunk(bundle, job, given):
     if job not in ("train", "crossval"):
         return {}
     small = {"folds": 2} if job == "crossval" else {}
-    if bundle == "minit":
-        return small | {"model": "intensity_ridge"}
+    if bundle == "minit" and "model" not in given:
+        return small | {"network_def#copies": 0, "network_def#with_maps": False}
     if bundle == "multimodal":
         return small | {"model": "t1=intensity_ridge"}
     return small | ({"epochs": 1} if PRESETS[given["model"]].recipe.epochs else {})
