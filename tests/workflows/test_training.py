@@ -177,7 +177,7 @@ def test_a_strangers_network_can_take_the_place_of_the_presets(run_bundle, volum
     network = {
         "_target_": "Classifier",
         "in_shape": [1, 32, 32, 32],
-        "classes": "$@job.target.outputs",
+        "classes": "$@cohort.target.outputs",
         "channels": [2],
         "strides": [4],
     }
