@@ -95,16 +95,16 @@ def run(words: Sequence[str]) -> None:
     else:
         bundle = words.pop(0) if words and not words[0].startswith("-") else None
         if wants_help:
-            print(
-                "\n".join(
-                    _options(command, name).format_help()
-                    for name in ([bundle] if bundle else shipped_bundles())
-                )
-            )
+            names = [bundle] if bundle else _bundles_with("train" if command == "check" else command)
+            print("\n".join(_options(command, name).format_help() for name in names))
         elif bundle:
             JOBS[command](bundle, **_options(command, bundle).read(words))
         else:
             raise InputError(f"Name a bundle after {command}:\n{_listed(_bundles())}")
+
+
+def _bundles_with(job: str) -> list[str]:
+    return [name for name, path in shipped_bundles().items() if (path / "configs" / f"{job}.json").is_file()]
 
 
 def _bundles() -> dict[str, str]:

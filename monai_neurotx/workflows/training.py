@@ -179,6 +179,8 @@ def _test(run: Run, config: Config, fitted: Fitted, training: dict[str, Any]) ->
     def write() -> None:
         run.store({SALIENCY: group_saliency(run, config.component("network"), tested, scores)})
         note_sites(scores.rows, model, learnt, tested)
+        for row in scores.rows:
+            row["seen"] = False if run.knows_its_participants else None
         found = (
             {"shift": None}
             | notice(run, scores, tested)

@@ -38,6 +38,7 @@ def test_one_process_trains_twice_reopens_and_predicts(series_cohort, series_run
     run = ntx.open_run("runs/mhatc_2")
     assert run.metrics == first.metrics == json.loads((series_run / "metrics.json").read_text())
     stored = pd.read_csv(series_run / "predictions.tsv", sep="\t", na_filter=False)
+    assert not run.predictions.seen.any()
     pd.testing.assert_frame_equal(*(each.drop(columns="withheld") for each in (run.predictions, stored)))
 
     everyone = run.predict(series_cohort).set_index("participant_id")

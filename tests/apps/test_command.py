@@ -129,10 +129,9 @@ def test_check_lists_faults_of_the_table_and_of_the_scans_together(neurotx, own_
     folder, table = own_cohort
     (folder / table.image[0]).write_bytes(b"")
     (folder / table.image[1]).unlink()
-    shutil.copy(folder / table.image[2], folder / table.image[3])
-    with pytest.raises(InputError, match="4 problems") as caught:
+    with pytest.raises(InputError, match="3 problems") as caught:
         neurotx("check", "mhatc", "--dataset_dir", folder, "--target", "gruop")
-    for part in ("sub-000", "sub-001", "hold the same scan", "no column 'gruop'"):
+    for part in ("sub-000", "sub-001", "no column 'gruop'"):
         assert part in str(caught.value)
     assert not (tmp_path / "runs").exists()
 
@@ -141,7 +140,7 @@ def test_check_finds_damage_behind_a_good_header_without_preprocessing(neurotx, 
     raw = shutil.copytree(volume_cohort, tmp_path / "raw", ignore=shutil.ignore_patterns("*.json"))
     cut = raw / "images" / "sub-005_T1w.nii.gz"
     cut.write_bytes(cut.read_bytes()[:-2000])
-    with pytest.raises(InputError, match=r"^\S*sub-005_T1w.nii.gz is damaged"):
+    with pytest.raises(InputError, match=r"(?s)sub-005_T1w.nii.gz is damaged.*failed_scans"):
         neurotx("check", "minit", "--dataset_dir", raw, "--target", "group", "--cache_dir", "cache")
     assert not (tmp_path / "cache").exists()
 

@@ -241,7 +241,7 @@ def test_a_run_serves_as_pretrained(user, config, stored, tmp_path, name):
     assert_same_training(tmp_path, stored / "tuned" / name)
 
 
-@pytest.mark.parametrize("name", ["small", "plus"])
+@pytest.mark.parametrize("name", ["nit", "plus"])  # minit_small has since had its input's scale corrected
 def test_training_on_a_prepared_dataset_repeats_the_release(user, config, stored, tmp_path, name):
     settings = user.training(stored, name)
     run = user.run(config(name, "train"), tmp_path / "run", **settings)
@@ -353,6 +353,8 @@ def test_every_name_in_the_configs_manual_and_tutorials_takes_its_arguments(user
         assert ordered[1][: len(ordered[0])] == ordered[0], path
         if not any(kind == "VAR_KEYWORD" for _, kind, _ in now):
             assert {name for name, _, _ in before} <= {name for name, _, _ in now}, path
+        if all("VAR" in kind for _, kind, _ in before):  # MapTransform.__new__ hid the arguments
+            continue
         needed = [{name for name, kind, must in each if must and "VAR" not in kind} for each in (before, now)]
         assert needed[1] <= needed[0], path
 

@@ -79,9 +79,10 @@ def test_the_released_config_gives_the_stored_baselines_and_parts(second_stored,
 @pytest.mark.parametrize("study", STUDIES)
 def test_a_stored_config_trains_the_same_model_again(second_stored, study, tmp_path):
     fold = path_of(second_stored, study, "fold0")
-    again = ntx.train(fold, output_dir=tmp_path)
-    assert_same(tmp_path, fold)
     before = ntx.open_run(fold).metrics
+    # That release took the controls for the positive class.
+    again = ntx.train(fold, output_dir=tmp_path, positive_class=before.get("positive_class"))
+    assert_same(tmp_path, fold)
     assert again.metrics["validation"] == pytest.approx(before["validation"], abs=1e-4)
     assert_same_rivals(tmp_path, fold)
 

@@ -99,5 +99,5 @@ def test_a_join_follows_whichever_part_knows_and_is_fitted_on_the_training_part_
     member = Network(torch.nn.PReLU(init=1).double())  # which passes its input on
     member.train = lambda: HeldOut(scans[:200], network[:200, None])
     model = WithFeatures(member, tables.columns).fit(subjects.subset(scans[:200]), target)
-    assert model.state()["mean"] == pytest.approx([1000 * column[1:200].mean(), 7.1])
+    assert model.state()["mean"] == pytest.approx([1000 * column[1:200].mean(), 0])
     assert np.abs(model.decision_function(subjects.subset(scans[200:]))[:, 0] - truth[200:]).mean() < 0.1

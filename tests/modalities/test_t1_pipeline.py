@@ -71,7 +71,9 @@ def test_a_bad_setting_is_refused_by_name(setting):
 
 
 def test_unusable_scans_are_each_reported(tmp_path):
-    nib.save(nib.Nifti1Image(np.zeros((8, 8, 8), np.uint8), np.eye(4)), tmp_path / "zeros.nii.gz")
+    nib.save(
+        nib.Nifti1Image(np.zeros((8, 8, 8), np.uint8), np.diag([25, 25, 25, 1])), tmp_path / "zeros.nii.gz"
+    )
     (tmp_path / "empty.nii").touch()
     scans = [tmp_path / "zeros.nii.gz", tmp_path / "empty.nii"]
     zeros, empty = prepare(scans, T1Pipeline(), tmp_path / "cache", workers=1)

@@ -45,7 +45,9 @@ def test_only_controls_are_learnt_from_and_one_model_scores_each_patient(table, 
     assert [controls.gap_z.mean(), controls.gap_z.std()] == pytest.approx([0, 1], abs=0.3)
     assert patients.gap_z.mean() > 1
     gaps = found.metrics["gap_by_group"]
-    assert (gaps["fitted"]["n"], gaps["others"]["n"]) == (47, 24)
+    within_range = patients.label.between(controls.label.min(), controls.label.max())
+    assert patients.gap.notna().equals(within_range)
+    assert (gaps["fitted"]["n"], gaps["others"]["n"]) == (47, within_range.sum())
     assert gaps["p_value"] < 0.001 and 5 < gaps["interval"][0] < gaps["difference"] < 16
     assert "learnt only from participants whose dx was control" in (found.path / "methods.md").read_text()
     assert "less that of the 47 from the fitted group" in (found.path / "report.html").read_text()

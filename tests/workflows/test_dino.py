@@ -105,9 +105,13 @@ def test_applying_five_folds_embeds_each_scan_once(settings, volume_cohort, tmp_
     wanted = np.mean([fold.predict(scans).prob_planted for fold in folds.folds.values()], axis=0)
     forward, pictures = Dino.forward, []
     monkeypatch.setattr(Dino, "forward", lambda net, x: pictures.append(len(x)) or forward(net, x))
-    for apply in (folds.predict, folds.embed, lambda _: folds.network(torch.rand(3, 1, 32, 32, 32))):
+    for apply in (
+        lambda: folds.predict(scans, cache_dir=tmp_path / "predicted"),
+        lambda: folds.embed(scans, cache_dir=tmp_path / "embedded"),
+        lambda: folds.network(torch.rand(3, 1, 32, 32, 32)),
+    ):
         pictures.clear()
-        apply(scans)
+        apply()
         assert sum(pictures) == 3 * 3 * 8  # scans, axes and slices
     np.testing.assert_allclose(folds.predict(scans).prob_planted, wanted, atol=1e-6)
 

@@ -39,7 +39,7 @@ def test_a_second_job_is_refused_until_the_first_is_dead(run_bundle, start_bundl
         first.communicate()
     run_bundle("mhatc", "train", **settings, output_dir=tmp_path)
     assert len(read(tmp_path / "metrics.json")["history"]) == 20
-    assert not list(tmp_path.glob(".*"))
+    assert [path.name for path in tmp_path.glob(".*")] == [".neurotx-written.json"]  # and no lock
 
 
 def test_cached_baselines_follow_what_the_preprocessing_refers_to(run_bundle, series_cohort, tmp_path):

@@ -68,7 +68,7 @@ def test_a_score_from_the_site_alone_does_not_survive_and_a_real_one_does(cohort
         assert min(checked) > 0.8
         assert raw.metrics["p_value"] < 0.01
     assert ("may explain this score" in (raw.path / "report.html").read_text()) == (target == "echo")
-    assert "set group_by" in raw.metrics["warnings"][0]
+    assert raw.metrics["grouped_by"] == ["column:family"]
 
 
 def test_brain_age_has_intervals_and_a_gap_without_a_trend(brain_age):
@@ -201,9 +201,10 @@ def test_an_export_predicts_the_same_and_names_nobody(
         ]
         assert not found, name
     moved = ntx.open_run(shutil.move(exported.path, tmp_path / "moved"))
-    pd.testing.assert_frame_equal(
-        moved.predict(scans, **given), source.predict(scans, **given), atol=1e-5, rtol=0
-    )
+    found, wanted = moved.predict(scans, **given), source.predict(scans, **given)
+    assert found.seen.isna().all() and wanted.seen.any()  # so only the source withholds their gaps
+    alike = wanted.columns.difference(["seen", "gap", "corrected_gap", "gap_z"])
+    pd.testing.assert_frame_equal(found[alike], wanted[alike], atol=1e-5, rtol=0)
     scored = ntx.evaluate(
         bundle, bundle_root=moved, dataset_dir=scans, output_dir=tmp_path / "scored", **given
     )
@@ -222,7 +223,7 @@ def test_an_export_is_refused_where_it_would_leak(series_run, tmp_path):
 def test_permutations_resume_and_rank_the_true_score(series_cohort, tmp_path, monkeypatch):
     settings = {"dataset_dir": series_cohort, "target": "severity", "task": "regression", "epochs": 1}
     settings |= {"permutations": 3, "output_dir": tmp_path, "resume": True}
-    fit, calls = permutations.fit, []
+    fit, calls = permutations.fit_fold, []
 
     def interrupted(*arguments):
         calls.append(1)
@@ -230,7 +231,7 @@ def test_permutations_resume_and_rank_the_true_score(series_cohort, tmp_path, mo
             raise KeyboardInterrupt
         return fit(*arguments)
 
-    monkeypatch.setattr(permutations, "fit", interrupted)
+    monkeypatch.setattr(permutations, "fit_fold", interrupted)
     with pytest.raises(KeyboardInterrupt):
         ntx.train("mhatc", **settings)
     assert "refit_p_value" not in ntx.open_run(tmp_path).metrics
