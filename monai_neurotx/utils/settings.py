@@ -38,6 +38,8 @@ def _setting(
     default: Any, meaning: str, jobs: tuple[str, ...], bundles: tuple[str, ...] = (), least: int = 0
 ) -> Any:
     """Without `bundles`, every bundle's configs for these `jobs` have it."""
+    if bundles and "minit" not in bundles:  # the only one that pretrains
+        jobs = tuple(job for job in jobs if job != "pretrain")
     metadata = {"meaning": meaning, "jobs": jobs, "bundles": bundles, "least": least}
     return field(default=default, metadata=metadata)
 

@@ -7,6 +7,7 @@ from monai_neurotx.bundle.study import Study, prepare_study, split_seed
 from monai_neurotx.engines.distributed import join, on_main, say, share_out
 from monai_neurotx.engines.sharing import together
 from monai_neurotx.runs.output import OutputFolder, check_foldable
+from monai_neurotx.runs.run import Run
 from monai_neurotx.utils.errors import InputError, some
 from monai_neurotx.utils.files import safe_name
 from monai_neurotx.workflows.steps.permutations import Permutations
@@ -122,6 +123,12 @@ def _finish(first: _Folds, repeats: list[_Folds]) -> None:
     on_main(lambda: first.pool(repeats))
 
 
+def _begun_model(folder: Path | None) -> str | None:
+    """A fold that is resumed keeps its model, so the folds that are still to come must take it too."""
+    runs = map(Run.find, folder.glob("folds/*") if folder else ())
+    return next((run.record.settings["model"] for run in runs if run and run.is_begun), None)
+
+
 def training_config(config: Config) -> Config:
     """`train.json` as its file has it, under the settings and parts that a `crossval.json` gives."""
     settings, given = config.settings, config.given()
@@ -137,4 +144,6 @@ def training_config(config: Config) -> Config:
     chosen = {name: value for name, value in settings.own().items() if given[name] is not None}
     chosen |= {"folds": None if settings.hold_out else settings.folds or 5, "hold_out": settings.hold_out}
     chosen |= dict.fromkeys(("splits", "fold", "trial"))
+    if not (settings.model or training.given()["model"]):
+        chosen["model"] = _begun_model(settings.output_dir)
     return training.set({name: value for name, value in chosen.items() if name in training.shipped})

@@ -243,7 +243,7 @@ def test_a_run_serves_as_pretrained(user, config, stored, tmp_path, name):
 
 @pytest.mark.parametrize("name", ["nit", "plus"])  # minit_small has since had its input's scale corrected
 def test_training_on_a_prepared_dataset_repeats_the_release(user, config, stored, tmp_path, name):
-    settings = user.training(stored, name)
+    settings = user.training(stored, name) | {"preset#paper": name == "nit"}  # that release's only recipe
     run = user.run(config(name, "train"), tmp_path / "run", **settings)
     assert_same_training(run, stored / "runs" / name)
     user.run(run / "configs" / "inference.json", tmp_path / "out", **user.applying(stored, name, "inference"))
