@@ -8,7 +8,7 @@ oasis, without labels. Those of build_minit.py's first stage saw neither ixi nor
 For fine-tuning and for training from scratch, use the jobs:
 
     neurotx crossval minit --dataset_dir PREPARED/ixi --target sex --pretrained OUT/without_ixi \\
-        --network_def#with_maps false --epochs 3
+        --network_def#with_maps false --epochs 2
     neurotx crossval minit --dataset_dir PREPARED/ixi --target sex --model minit --epochs 2
 """
 
