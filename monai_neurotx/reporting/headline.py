@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from monai_neurotx.io.tables import site_columns
+from monai_neurotx.networks.presets import PRESETS
 from monai_neurotx.reporting import findings
 from monai_neurotx.reporting.findings import Lines, check_lines, harmonisation_lines, reliability_lines
 from monai_neurotx.reporting.wording import METRICS, Summary, column_names, listed, target_name
@@ -39,12 +40,20 @@ def headline(summary: Summary) -> list[str]:
     return lines + adaptation_lines(summary.get("adaptation"))
 
 
+def fold_headline(summary: Summary) -> list[str]:
+    """The rest is said once, of all folds."""
+    score = next(findings.score_lines(summary, findings.key_metric(summary)))
+    return [f"Synthetic data: {score}" if summary["synthetic"] else score]
+
+
 def results(summary: Summary) -> Lines:
     """The lines that belong in a paper. They name nobody and give no advice."""
     if summary["synthetic"]:
         yield "Synthetic data: this result says nothing about real brains."
     if summary["shuffled_labels"]:
         yield "The labels were shuffled, so the score should be at chance."
+    if summary.get("too_small"):
+        yield "The test group is too small for a score, so these figures say little."
     for lines in _RESULTS:
         yield from lines(summary, findings.key_metric(summary))
     yield from harmonisation_lines(summary) + reliability_lines(summary)
@@ -67,9 +76,7 @@ def cautions(summary: Summary) -> Lines:
             "participants. If it did, the score flatters the model."
         )
     remedy = "" if "folds" in summary else " Cross-validation scores everyone."
-    if summary.get("too_small"):
-        yield f"With so few scans, this group is too small for a score: the figures above say little.{remedy}"
-    elif summary["test"]["n"] < FEW_PARTICIPANTS:
+    if summary["test"]["n"] < FEW_PARTICIPANTS:
         yield f"With so few scans, the score and its interval are rough.{remedy}"
     if "at_chance" in summary:
         yield summary["at_chance"]
@@ -123,9 +130,10 @@ def at_chance(summary: dict[str, Any], recommended: str | None) -> dict[str, str
         learnt, figures = found["r2"] > 0, f"R² {found['r2']:.2f}"
     else:
         return {}
+    is_ridge = summary["model"] in PRESETS and not PRESETS[summary["model"]].recipe.epochs
     remedy = (
         f"Try --model {recommended}."
-        if recommended not in (None, summary["model"])
+        if recommended not in (None, summary["model"]) and not is_ridge
         else "It may need more participants."
     )
     warning = f"On {found['n']} validation scans, it is not clearly above chance ({figures}). {remedy}"

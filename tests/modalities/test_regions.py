@@ -21,10 +21,18 @@ def saved(folder, text, name="names.tsv"):
     return folder / name
 
 
-@pytest.mark.parametrize("header", ["", "#1\t#2\t#3", "region_1\tregion_2\tregion_3", "2001\t2002.0\t2101"])
-def test_numbers_are_not_names(header):
+@pytest.mark.parametrize(
+    ("header", "title"),
+    [
+        ("", "index 2"),
+        ("#1\t#2\t#3", "region 3"),
+        ("region_1\tregion_2\tregion_3", "region 3"),
+        ("2001\t2002.0\t2101", "region 2101"),
+    ],
+)
+def test_numbers_are_not_names(header, title):
     regions = Regions.from_series(3, header, None)
-    assert regions.names == () and regions.title(2) == "index 2"
+    assert regions.names == () and regions.title(2) == title
 
 
 def test_a_header_gives_names_and_schaefers_give_networks():

@@ -115,7 +115,7 @@ class Regions:
         if self.places:
             x, y, z = self.places[index]
             return f"{side(x)} ({round(x)}, {round(y)}, {round(z)}), label {self.labels[index]}"
-        return f"index {index}"
+        return f"region {self.numbers[index]}" if self.numbers else f"index {index}"
 
     @property
     def blocks(self) -> list[tuple[str, int]]:

@@ -14,7 +14,7 @@ from monai_neurotx.engines.distributed import say
 from monai_neurotx.evaluation.local_tests import association_tests
 from monai_neurotx.evaluation.norms import FEWEST, Norms
 from monai_neurotx.evaluation.sessions import column_iccs
-from monai_neurotx.io.tables import write_table
+from monai_neurotx.io.tables import site_columns, write_table
 from monai_neurotx.runs.results import LOCAL, LOCAL_TESTS
 from monai_neurotx.utils.arrays import Arrays
 from monai_neurotx.workflows.steps.measuring import Measured
@@ -79,8 +79,17 @@ class Local:
         surviving = sorted((row for row in rows if row["p_value"] < 0.05), key=lambda row: -abs(row["t"]))
         if surviving:
             self.marked["marked"] = measured.places.spread_out(found["p_value"].min(0) < 0.05)
+        adjusted_for = list(covariates.columns)
+        if len(set(measured.site)) > 1 and not site_columns(adjusted_for):
+            adjusted_for.append("the site")
         self.studies.append(
-            {"measured": measured, "groups": len(set(groups)), "rows": rows, "surviving": surviving}
+            {
+                "measured": measured,
+                "groups": len(set(groups)),
+                "adjusted_for": adjusted_for,
+                "rows": rows,
+                "surviving": surviving,
+            }
         )
 
     def write(self, folder: Path) -> "Local":

@@ -12,7 +12,7 @@ from monai_neurotx.io.tables import write_table
 from monai_neurotx.modalities import Modality
 from monai_neurotx.reporting.charts import Charts
 from monai_neurotx.reporting.demographics import demographics, table_one
-from monai_neurotx.reporting.headline import headline
+from monai_neurotx.reporting.headline import fold_headline, headline
 from monai_neurotx.reporting.methods import write_methods
 from monai_neurotx.reporting.model_methods import describe_model, is_augmented, searches_in
 from monai_neurotx.reporting.report import draw_charts, write_report
@@ -66,7 +66,8 @@ class Publication:
         content |= {"is_fold": is_fold, "settings": self.settings, "augmented": is_augmented(run)}
         write_report(folder, self.cohort, scores, summary, saliency=caption, **content)
         results.write_results(folder, scores, summary)
-        print("\n".join([*headline(summary), f"Results are in {folder}"]), flush=True)
+        lines = fold_headline(summary) if is_fold else headline(summary)
+        print("\n".join([*lines, f"Results are in {folder}"]), flush=True)
 
     def _write_for_paper(self, folder: Path, summary: dict[str, Any], content: Mapping[str, Any]) -> None:
         run, cohort = self.run, self.cohort
