@@ -1,4 +1,4 @@
-"""How often the intervals, p-values and verdicts are wrong. The figures are in docs/statistics.md.
+"""How often the intervals, p-values and verdicts are wrong. The figures are in docs/results.md.
 
     python benchmarks/error_rates.py [--cohorts 400] [--only TEXT] [--seed 0]
 
