@@ -169,7 +169,7 @@ def test_a_paper_preset_trains_with_mixing_and_points_to_the_small_model(
         **QUICK,
         **narrow,
     )
-    assert "use --model minit_robust" in capsys.readouterr().out
+    assert "use --model minit_pretrained" in capsys.readouterr().out
     assert load("run", bundle_dir=tmp_path, device="cpu").block_head.in_features == 16
 
 

@@ -50,9 +50,8 @@ class Input:
 
     @property
     def default_model(self) -> str:
-        return {SERIES: "connectome_ridge", T1W: Volumes.recommended, ALIGNED: AlignedVolumes.recommended}[
-            self.kind
-        ]
+        presets = {SERIES: "connectome_ridge", T1W: "minit_robust", ALIGNED: AlignedVolumes.recommended}
+        return presets[self.kind]
 
 
 def choose_models(

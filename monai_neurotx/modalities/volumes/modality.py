@@ -56,7 +56,7 @@ class Volumes(Modality):
     wiring = WIRING
     default_model = "minit_pretrained"
     scratch_model = "minit"
-    recommended = "minit_robust"
+    recommended = "minit_pretrained"
     fastest = "minit_pretrained"
     suffixes = SUFFIXES
     array_dimensions = (3, 4)
@@ -198,8 +198,7 @@ class Volumes(Modality):
             return None
         return (
             f"{model} was made for ten thousand scans, and there are {training_scans} to train on. "
-            f"For a cohort of this size, use --model {self.recommended}, or {self.fastest}, which needs no "
-            "download."
+            f"For a cohort of this size, use --model {self.recommended}."
         )
 
 
