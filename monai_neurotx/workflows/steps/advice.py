@@ -27,7 +27,8 @@ def advice(study: Study, settings: Settings, preset: str | None, edited: Path | 
         return lines
     defaults = study.modality.wiring.settings.get("train", {})
     given = {name: getattr(settings, name) for name in settings.changed(settings.names)}
-    left_out = [*_NOT_FOR_FOLDS, *(name for name in defaults if given.get(name) == defaults[name])]
+    left_out = [*_NOT_FOR_FOLDS, "harmonize"]  # which repeats harmonise
+    left_out += [name for name in defaults if given.get(name) == defaults[name]]
     if edited:
         given["train_config"] = edited
     elif unsuited:  # The command follows the advice above it, without what was set for the other network.
