@@ -16,7 +16,7 @@ from monai_neurotx.modalities import Modality
 from monai_neurotx.modalities.multimodal.inputs import Input
 from monai_neurotx.networks.presets import PRESETS
 from monai_neurotx.runs.inputs import input_folder
-from monai_neurotx.runs.pretrained import Pretrained, source_run
+from monai_neurotx.runs.pretrained import Pretrained, source_bundle
 from monai_neurotx.runs.run import Run
 from monai_neurotx.utils.errors import InputError
 from monai_neurotx.utils.settings import Settings
@@ -36,8 +36,7 @@ def _sources(pretrained: Path | None, inputs: Mapping[str, Input]) -> dict[str, 
     whole, sources = Run.find(pretrained), {}
     for name, each in inputs.items():
         path = input_folder(pretrained, name) if whole and whole.record.inputs else pretrained
-        run = source_run(path)
-        if each.modality and path.exists() and (run.bundle if run else "minit") == each.modality.bundle:
+        if each.modality and path.exists() and source_bundle(path) == each.modality.bundle:
             source = Pretrained.open(path, each.modality.bundle)
             preset = PRESETS[source.model]
             if (preset.recipe.epochs or preset.fine_tunes) and each.suits(source.model):

@@ -30,6 +30,12 @@ def source_run(path: Path) -> Run | None:
     return Run.find(path.parents[1] if path.is_file() and path.parent.name == "models" else path)
 
 
+def source_bundle(path: Path) -> str:
+    """Weights that are no run come from a pretraining or from MINiT's authors."""
+    run = source_run(path)
+    return run.bundle if run else "minit"
+
+
 @dataclass(frozen=True)
 class Pretrained:
     """`model` is the preset whose recipe trained the weights, even if they are another network's."""

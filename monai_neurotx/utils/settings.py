@@ -28,7 +28,8 @@ LEARNING = ("train", "crossval")
 APPLYING = ("evaluate", "inference", "embed", "saliency", "adapt")
 RUNNING = (*LEARNING, *APPLYING)
 TRAINING = ("pretrain", *LEARNING)
-SCANS = ("preprocess", "pretrain", *RUNNING)
+IN_EVERY_BUNDLE = ("preprocess", *RUNNING)
+SCANS = ("pretrain", *IN_EVERY_BUNDLE)
 PREPARING = ("preprocess", *TRAINING, "embed")
 VOLUMES = ("minit", "multimodal")
 SERIES = ("mhatc", "multimodal")
@@ -38,8 +39,6 @@ def _setting(
     default: Any, meaning: str, jobs: tuple[str, ...], bundles: tuple[str, ...] = (), least: int = 0
 ) -> Any:
     """Without `bundles`, every bundle's configs for these `jobs` have it."""
-    if bundles and "minit" not in bundles:  # the only one that pretrains
-        jobs = tuple(job for job in jobs if job != "pretrain")
     metadata = {"meaning": meaning, "jobs": jobs, "bundles": bundles, "least": least}
     return field(default=default, metadata=metadata)
 
@@ -120,7 +119,7 @@ class Settings:
     inputs: str | None = _setting(
         None,
         "Named inputs, each a glob or a column of paths: t1=*_T1w.nii.gz; rest=*_timeseries.tsv.",
-        SCANS,
+        IN_EVERY_BUNDLE,
         ("multimodal",),
     )
     features: tuple[Path, ...] = _setting(
@@ -230,11 +229,11 @@ class Settings:
     atlas: Path | None = _setting(
         None,
         "A label image, or a name such as harvard_oxford, aal or schaefer_200. BOLD images need one.",
-        SCANS,
+        IN_EVERY_BUNDLE,
         SERIES,
     )
     atlases: str | None = _setting(
-        None, "An atlas for each input: cc200=CC200.nii.gz; ho=HO.nii.gz.", SCANS, ("multimodal",)
+        None, "An atlas for each input: cc200=CC200.nii.gz; ho=HO.nii.gz.", IN_EVERY_BUNDLE, ("multimodal",)
     )
     atlas_labels: Path | None = _setting(
         None,
@@ -245,13 +244,13 @@ class Settings:
     confounds: tuple[str, ...] = _setting(
         ("motion", "high_pass", "wm_csf"),
         "fMRIPrep confounds to regress out, as nilearn's strategies, or none.",
-        PREPARING,
+        ("preprocess", *LEARNING, "embed"),
         SERIES,
     )
     transpose: bool | None = _setting(
         None,
         "The rows of the time series files are regions, not time points. Unset: false, or the run's.",
-        SCANS,
+        IN_EVERY_BUNDLE,
         SERIES,
     )
     workers: int | None = _setting(

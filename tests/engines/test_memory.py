@@ -40,7 +40,7 @@ def test_the_settings_that_are_named_get_a_run_through(
     most_scans(training=16, scoring=99)
     with monkeypatch.context() as patch, pytest.raises(ntx.InputError, match="lower train#dataset#cache_num"):
         patch.setattr(
-            "monai_neurotx.workflows.training.fit_baselines", lambda *_: np.empty(TOO_MUCH, np.uint8)
+            "monai_neurotx.workflows.training.fit_baselines", lambda *_, **__: np.empty(TOO_MUCH, np.uint8)
         )
         train(accumulation=2, resume=True)  # which leaves a checkpoint
     most_scans(training=16, scoring=1)

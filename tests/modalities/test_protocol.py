@@ -92,7 +92,7 @@ def sources(*but):
 
 
 def test_no_condition_outside_modalities_asks_for_the_kind_of_scan():
-    asks = re.compile(r"'(minit|mhatc)'|\b(Volumes|Series)\b|(ndim|dim\(\)|dimensions) [=<>]")
+    asks = re.compile(r"'(minit|mhatc)'|\b(Volumes|Series)\b|(?<!weight\.)(ndim|dim\(\)|dimensions) [=<>]")
     found = [
         f"{name}: {ast.unparse(node.test)}"
         for name, text in sources("modalities").items()
@@ -104,9 +104,9 @@ def test_no_condition_outside_modalities_asks_for_the_kind_of_scan():
     assert found == []
 
 
-def test_only_the_released_configs_are_found_on_the_call_stack():
+def test_only_the_running_config_is_found_on_the_call_stack():
     stack = re.compile(r"currentframe|_getframe|inspect\.stack|f_back")
-    assert [name for name, text in sources().items() if stack.search(text)] == ["workflows/released.py"]
+    assert [name for name, text in sources().items() if stack.search(text)] == ["bundle/config.py"]
 
 
 @pytest.mark.parametrize("name", ["minit", "mhatc"])

@@ -20,7 +20,7 @@ from monai_neurotx.runs.inputs import input_runs
 from monai_neurotx.runs.run import NORMS, Run
 from monai_neurotx.utils.progress import progress
 
-MOST_VALUES = 2**29  # scans times places, all of which are held in memory
+MOST_VALUES = 2**28  # scans times places, all of which are held in memory
 _AGE = re.compile(r"(scan|interview)?age(atscan|atvisit|atmri)?(in)?(years|yrs?|y|months)?")
 _DIAGNOSIS = re.compile(r"(^|_)(diagnosis|dx|group|condition|status|patient|disease)($|_)")
 _HEALTHY = re.compile(rf"{CONTROLS.pattern}|.*controls?|n|0\.0")  # also "no" and 0
