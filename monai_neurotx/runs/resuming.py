@@ -13,7 +13,12 @@ MAY_CHANGE = {
     *("dataset_dir", "participants", "atlas", "atlases", "splits", "features", "allow"),
     *("permutations", "permutation", "trial"),
 }
-MAY_BE_EDITED = {"train#dataloader#num_workers", "train#dataset#cache_num"}  # to save memory
+MAY_BE_EDITED = {  # to save memory
+    "train#dataloader#num_workers",
+    "train#dataset#cache_num",
+    "validate#dataloader#num_workers",
+    "validate#dataloader#batch_size",
+}
 REMEDY = "Put it back to resume, or choose another output_dir."
 
 
